@@ -5,6 +5,9 @@ set -euo pipefail
 source "$(dirname "${BASH_SOURCE[0]}")/lib.sh"
 
 node_ip=10.200.0.1
+# Pods must reach the API server. Without a node, the network may be the machine's own.
+api_ip=127.0.0.1
+[[ -z ${SANDBOX_NODE:-} ]] || api_ip=$node_ip
 first=$(free_ports)
 api_port=$first etcd_port=$((first + 1)) peer_port=$((first + 2)) registry_port=$((first + 3))
 
@@ -50,13 +53,13 @@ apiVersion: v1
 kind: Config
 current-context: sandbox
 contexts: [{name: sandbox, context: {cluster: sandbox, user: admin}}]
-clusters: [{name: sandbox, cluster: {server: "https://127.0.0.1:$api_port", certificate-authority: "$PWD/certs/apiserver.crt"}}]
+clusters: [{name: sandbox, cluster: {server: "https://$api_ip:$api_port", certificate-authority: "$PWD/certs/apiserver.crt"}}]
 users: [{name: admin, user: {token: "$token"}}]
 EOF
   start etcd etcd --data-dir etcd --listen-peer-urls "http://127.0.0.1:$peer_port" \
     --listen-client-urls "http://127.0.0.1:$etcd_port" --advertise-client-urls "http://127.0.0.1:$etcd_port"
   start apiserver kube-apiserver --etcd-servers "http://127.0.0.1:$etcd_port" --cert-dir certs \
-    --bind-address 127.0.0.1 --secure-port "$api_port" --advertise-address "$node_ip" \
+    --bind-address "$api_ip" --secure-port "$api_port" --advertise-address "$node_ip" \
     --token-auth-file tokens.csv --authorization-mode RBAC --service-cluster-ip-range 10.201.0.0/24 \
     --service-account-key-file accounts.key --service-account-signing-key-file accounts.key \
     --service-account-issuer https://kubernetes.default.svc --kubelet-preferred-address-types InternalIP \
@@ -72,10 +75,11 @@ start_node() {
   local pause=127.0.0.1:$registry_port/pause:1
   start_registry registry "$registry_port"
   push_image "$pause"
-  mkdir cni
+  mkdir cni hosts.d
+  # Routed, so that replies pass kube-proxy's rules whether or not the kernel filters bridges.
   cat >cni/pods.conflist <<EOF
 {"cniVersion": "1.0.0", "name": "pods", "plugins": [{
-  "type": "bridge", "isGateway": true,
+  "type": "ptp",
   "ipam": {"type": "host-local", "subnet": "10.202.0.0/22", "routes": [{"dst": "0.0.0.0/0"}]}
 }]}
 EOF
@@ -88,6 +92,7 @@ path = "$PWD/containerd-opt"
 sandbox_image = "$pause"
 restrict_oom_score_adj = true
 cni = { bin_dir = "$SANDBOX_CNI", conf_dir = "$PWD/cni" }
+registry = { config_path = "$PWD/hosts.d" }
 EOF
   cat >kubelet.yml <<EOF
 apiVersion: kubelet.config.k8s.io/v1beta1
@@ -109,7 +114,13 @@ EOF
   start containerd containerd --config containerd.toml
   await test -S /run/containerd/containerd.sock
   start kubelet kubelet --config kubelet.yml --kubeconfig "$KUBECONFIG" --node-ip "$node_ip" --hostname-override "$SANDBOX_NODE"
+  # The zeros leave connection tracking as it is: the size of its table belongs to the whole machine.
+  start proxy env LD_LIBRARY_PATH="$SANDBOX_LIBRARIES" kube-proxy --kubeconfig "$KUBECONFIG" \
+    --hostname-override "$SANDBOX_NODE" --proxy-mode nftables --oom-score-adj 0 \
+    --conntrack-max-per-core 0 --conntrack-tcp-timeout-established 0 --conntrack-tcp-timeout-close-wait 0
   await kubectl wait --for condition=Ready "node/$SANDBOX_NODE" --timeout 1s
+  await kubectl get --raw /readyz --server https://10.201.0.1 --request-timeout 200ms
+  export SANDBOX_NODE_IP=$node_ip
 }
 
 trap stop_all EXIT

@@ -11,6 +11,8 @@ conda_packages=(
 )
 debian_packages=(
   etcd-server containerd runc containernetworking-plugins docker-registry busybox-static time
+  # For kube-proxy: nft, and every library that it loads but libc.
+  nftables libnftables1 libnftnl11 libmnl0 libxtables12 libjansson4 libgmp10 libedit2 libbsd0 libmd0 libtinfo6
 )
 
 tools=${LONGSHORE_TOOLS:-${XDG_CACHE_HOME:-$HOME/.cache}/longshore/tools}

@@ -40,10 +40,10 @@ is_listening() {
   (: <"/dev/tcp/127.0.0.1/$1") 2>/dev/null
 }
 
-# Prints the first of ten free ports, from below the range that outgoing connections use.
+# Prints the first of ten free ports, above the node's own and below those of outgoing connections.
 free_ports() {
   local first port
-  while first=$((10000 + RANDOM % 1000 * 10)); do
+  while first=$((11000 + RANDOM % 1000 * 10)); do
     for port in $(seq "$first" $((first + 9))); do
       is_listening "$port" && continue 2
     done
