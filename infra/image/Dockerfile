@@ -1,0 +1,15 @@
+# From the repository's root: docker build --file infra/image/Dockerfile --tag IMAGE .
+FROM docker.io/library/rust:1.95-bookworm AS build
+WORKDIR /source
+COPY . .
+RUN cargo build --locked --release --package longshore
+RUN infra/image/rootfs.sh target/release/longshore /rootfs
+
+# Keep this in step with push.sh.
+FROM scratch
+COPY --from=build /rootfs /
+LABEL org.opencontainers.image.title="Longshore" org.opencontainers.image.licenses="Apache-2.0"
+USER 65532:65532
+ENV PATH=/usr/local/bin
+ENTRYPOINT ["/usr/local/bin/longshore"]
+CMD ["run"]
