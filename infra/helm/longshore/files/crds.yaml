@@ -1,0 +1,299 @@
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: mirroredimages.longshore.io
+spec:
+  group: longshore.io
+  names:
+    categories:
+    - longshore
+    kind: MirroredImage
+    plural: mirroredimages
+    shortNames:
+    - mimg
+    singular: mirroredimage
+  scope: Cluster
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .spec.source
+      name: Source
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Ready")].status
+      name: Ready
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Ready")].reason
+      name: State
+      type: string
+    - jsonPath: .status.size
+      name: Size
+      type: integer
+    - jsonPath: .status.task.attempt
+      name: Attempt
+      type: integer
+    - jsonPath: .status.digest
+      name: Digest
+      priority: 1
+      type: string
+    - jsonPath: .status.task.error.message
+      name: Error
+      priority: 1
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: One source reference that the cluster uses, and its copy in the mirror.
+        properties:
+          spec:
+            description: |-
+              One source reference that the cluster uses, and its copy in the mirror. The scheduler makes
+              and removes these; deleting one has its image checked again.
+            properties:
+              source:
+                description: The reference as workloads name it, normalised.
+                maxLength: 1024
+                minLength: 1
+                pattern: ^[A-Za-z0-9\[][A-Za-z0-9._:/@\[\]-]*$
+                type: string
+                x-kubernetes-validations:
+                - message: source cannot be changed
+                  rule: self == oldSelf
+              to:
+                description: "The mirror: a registry, and a path under which the copy goes."
+                maxLength: 1024
+                minLength: 1
+                pattern: ^[A-Za-z0-9\[][A-Za-z0-9._:/\[\]-]*$
+                type: string
+            required:
+            - source
+            - to
+            type: object
+          status:
+            description: What the mirror was seen to hold for one source reference.
+            nullable: true
+            properties:
+              conditions:
+                items:
+                  description: >-
+                    Condition contains details for one aspect of the current state of this API
+                    Resource.
+                  properties:
+                    lastTransitionTime:
+                      description: >-
+                        lastTransitionTime is the last time the condition transitioned from one status
+                        to another. This should be when the underlying condition changed.  If that is not
+                        known, then using the time when the API field changed is acceptable.
+                      format: date-time
+                      type: string
+                    message:
+                      description: >-
+                        message is a human readable message indicating details about the transition.
+                        This may be an empty string.
+                      type: string
+                    observedGeneration:
+                      description: >-
+                        observedGeneration represents the .metadata.generation that the condition was
+                        set based upon. For instance, if .metadata.generation is currently 12, but the
+                        .status.conditions[x].observedGeneration is 9, the condition is out of date with
+                        respect to the current state of the instance.
+                      format: int64
+                      type: integer
+                    reason:
+                      description: >-
+                        reason contains a programmatic identifier indicating the reason for the
+                        condition's last transition. Producers of specific condition types may define expected
+                        values and meanings for this field, and whether the values are considered a
+                        guaranteed API. The value should be a CamelCase string. This field may not be empty.
+                      type: string
+                    status:
+                      description: status of the condition, one of True, False, Unknown.
+                      type: string
+                    type:
+                      description: type of condition in CamelCase or in foo.example.com/CamelCase.
+                      type: string
+                  required:
+                  - lastTransitionTime
+                  - message
+                  - reason
+                  - status
+                  - type
+                  type: object
+                type: array
+              digest:
+                description: The mirror's digest for what the reference names now.
+                maxLength: 1024
+                minLength: 1
+                nullable: true
+                type: string
+              images:
+                description: That image, and the older ones that pods still run. Each is whole in the mirror.
+                items:
+                  description: An image that is whole in the destination.
+                  properties:
+                    digest:
+                      description: Its digest in the mirror.
+                      maxLength: 1024
+                      minLength: 1
+                      type: string
+                    size:
+                      description: >-
+                        Compressed bytes, each distinct blob counted once. Absent if its manifests were
+                        not read.
+                      format: uint64
+                      minimum: 0.0
+                      nullable: true
+                      type: integer
+                    sourceDigest:
+                      description: Its digest at the source, which differs if platforms were dropped.
+                      maxLength: 1024
+                      minLength: 1
+                      type: string
+                    variants:
+                      description: The runnable images in it. Empty if its manifests were not read.
+                      items:
+                        description: One platform's image.
+                        properties:
+                          config:
+                            maxLength: 1024
+                            minLength: 1
+                            type: string
+                          manifest:
+                            maxLength: 1024
+                            minLength: 1
+                            type: string
+                          platform:
+                            description: Absent when no index names the platform.
+                            maxLength: 1024
+                            minLength: 1
+                            nullable: true
+                            type: string
+                        required:
+                        - config
+                        - manifest
+                        type: object
+                      type: array
+                  required:
+                  - digest
+                  - sourceDigest
+                  type: object
+                type: array
+              missing:
+                description: Digests that pods run and that neither the source nor the mirror has.
+                items:
+                  maxLength: 1024
+                  minLength: 1
+                  type: string
+                type: array
+              notes:
+                description: Other things worth knowing, none of them a failure.
+                items:
+                  type: string
+                type: array
+              observedGeneration:
+                format: int64
+                nullable: true
+                type: integer
+              signatureErrors:
+                description: Signatures and referrers that could not be copied.
+                items:
+                  type: string
+                type: array
+              size:
+                description: Compressed bytes of what `digest` names.
+                format: uint64
+                minimum: 0.0
+                nullable: true
+                type: integer
+              sourceError:
+                description: >-
+                  Why the source could not say what the reference names. The mirror's copy stands
+                  in.
+                nullable: true
+                type: string
+              task:
+                description: The last copy that was queued. Absent if the mirror had everything already.
+                nullable: true
+                properties:
+                  attempt:
+                    description: >-
+                      The attempt that is running or comes next; once the task has ended, the last
+                      one.
+                    format: uint32
+                    minimum: 0.0
+                    type: integer
+                  deadline:
+                    description: When a running attempt is given up for lost.
+                    format: date-time
+                    nullable: true
+                    type: string
+                  error:
+                    description: The last failure, until an attempt succeeds.
+                    nullable: true
+                    properties:
+                      class:
+                        enum:
+                        - Permanent
+                        - Retryable
+                        - RateLimited
+                        type: string
+                      host:
+                        description: Whose rate limit it is.
+                        maxLength: 1024
+                        minLength: 1
+                        nullable: true
+                        type: string
+                      message:
+                        type: string
+                      until:
+                        description: When a rate limit ends.
+                        format: date-time
+                        nullable: true
+                        type: string
+                    required:
+                    - class
+                    - message
+                    type: object
+                  id:
+                    description: One round of work on one subject. Every attempt of the round has the same id.
+                    type: string
+                  phase:
+                    enum:
+                    - Pending
+                    - Running
+                    - Retrying
+                    - Failed
+                    - Done
+                    type: string
+                  queue:
+                    default: InProcess
+                    description: Where its attempts are sent.
+                    enum:
+                    - InProcess
+                    - Sqs
+                    type: string
+                  retryAt:
+                    description: When a task that is retrying or has failed is tried again.
+                    format: date-time
+                    nullable: true
+                    type: string
+                required:
+                - attempt
+                - id
+                - phase
+                type: object
+              unusedSince:
+                description: When the last workload stopped using it.
+                format: date-time
+                nullable: true
+                type: string
+            type: object
+        required:
+        - spec
+        title: MirroredImage
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}

@@ -1,0 +1,63 @@
+{{/* The config file. Its keys are the names of flags. */}}
+{{- define "longshore.config" -}}
+{{- $config := deepCopy (.Values.settings | default dict) }}
+{{- range $flag, $value := include "longshore.flags" . | fromYaml }}
+  {{- /* A switch counts even when it is false, since the permissions follow it. */}}
+  {{- if or $value (kindIs "bool" $value) }}
+    {{- $_ := set $config $flag $value }}
+  {{- end }}
+{{- end }}
+{{- toYaml $config }}
+{{- end }}
+
+{{- define "longshore.flags" -}}
+instance: {{ include "longshore.name" . | quote }}
+in-cluster: true
+listen: "[::]:8080"
+log-level: {{ .Values.log.level | quote }}
+log-format: {{ .Values.log.format | quote }}
+rewrite: {{ include "longshore.rewrite" . | quote }}
+
+{{- with .Values.mirror }}
+to: {{ .to | quote }}
+namespace: {{ toJson .namespaces }}
+{{- $terms := list }}
+{{- range $label, $value := .namespaceSelector }}
+  {{- $terms = append $terms (print $label "=" $value) }}
+{{- end }}
+namespace-selector: {{ join "," $terms | quote }}
+allow-registry: {{ toJson .allowedRegistries }}
+include: {{ toJson .include }}
+exclude: {{ toJson .exclude }}
+platform: {{ toJson .platforms }}
+also-patch: {{ toJson .alsoPatch }}
+mirror-private: {{ .private | default false }}
+no-signatures: {{ not .signatures }}
+pull-secret: {{ .pullSecret | quote }}
+no-trial: {{ not .trial }}
+refresh: {{ .refresh | quote }}
+max-rollouts: {{ toJson .maxRollouts }}
+window:
+  {{- range .windows }}
+  - {{ list .schedule .duration .timeZone | compact | join " " | quote }}
+  {{- end }}
+{{- end }}
+
+task-queue: {{ .Values.aws.taskQueue | quote }}
+completion-queue: {{ .Values.aws.completionQueue | quote }}
+insecure-registry: {{ toJson .Values.registries.insecure }}
+ca-file:
+  {{- if .Values.registries.ca }}
+  - /etc/longshore/ca/ca.crt
+  {{- end }}
+  {{- if .Values.registries.caConfigMap }}
+  - /etc/longshore/existing-ca/ca.crt
+  {{- end }}
+
+{{- if include "longshore.admission" . }}
+webhook-listen: "[::]:8443"
+{{- end }}
+{{- if include "longshore.certManager" . }}
+webhook-cert-dir: /etc/longshore/certificate
+{{- end }}
+{{- end }}

@@ -1,0 +1,26 @@
+{{/* YAML reads a bare off as false. */}}
+{{- define "longshore.rewrite" -}}
+{{- .Values.mirror.rewrite | default "off" -}}
+{{- end }}
+
+{{/* Each of the rest is empty when its feature is off. */}}
+
+{{- define "longshore.moves" -}}
+{{- if ne (include "longshore.rewrite" .) "off" }}true{{ end -}}
+{{- end }}
+
+{{- define "longshore.trial" -}}
+{{- if and (include "longshore.moves" .) .Values.mirror.trial }}true{{ end -}}
+{{- end }}
+
+{{- define "longshore.admission" -}}
+{{- if eq (include "longshore.rewrite" .) "admission" }}true{{ end -}}
+{{- end }}
+
+{{- define "longshore.certManager" -}}
+{{- if and (include "longshore.admission" .) .Values.webhook.certManager.enabled }}true{{ end -}}
+{{- end }}
+
+{{- define "longshore.ownCertificate" -}}
+{{- if and (include "longshore.admission" .) (not .Values.webhook.certManager.enabled) }}true{{ end -}}
+{{- end }}

@@ -1,0 +1,30 @@
+{{/* By name. Each is mounted at /etc/longshore/NAME with no subPath, so that rotation reaches it. */}}
+{{- define "longshore.volumes" -}}
+{{- $name := include "longshore.name" . -}}
+config:
+  configMap:
+    name: {{ $name }}
+    items: [{key: longshore.yaml, path: longshore.yaml}]
+{{- with .Values.registries.credentialsSecret }}
+docker:
+  secret:
+    secretName: {{ quote . }}
+    items: [{key: .dockerconfigjson, path: config.json}]
+{{- end }}
+{{- if .Values.registries.ca }}
+ca:
+  configMap:
+    name: {{ $name }}-ca
+{{- end }}
+{{- with .Values.registries.caConfigMap }}
+existing-ca:
+  configMap:
+    name: {{ quote . }}
+    items: [{key: ca.crt, path: ca.crt}]
+{{- end }}
+{{- if include "longshore.certManager" . }}
+certificate:
+  secret:
+    secretName: {{ $name }}-cert-manager
+{{- end }}
+{{- end }}

@@ -1,0 +1,7 @@
+{{- /* Rules between values. The schema could hold them, but could not say what to do. */}}
+{{- if and (include "longshore.moves" .) (not .Values.mirror.to) }}
+  {{- fail (printf "mirror.rewrite is %s, but there is no mirror to move workloads to; set mirror.to" .Values.mirror.rewrite) }}
+{{- end }}
+{{- if ne (empty .Values.aws.taskQueue) (empty .Values.aws.completionQueue) }}
+  {{- fail "set both aws.taskQueue and aws.completionQueue, from the stack's outputs, or neither" }}
+{{- end }}

@@ -1,0 +1,55 @@
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: {{ include "longshore.name" . }}
+  namespace: {{ .Release.Namespace | quote }}
+  labels: {{- include "longshore.labels" . | nindent 4 }}
+spec:
+  replicas: {{ int .Values.replicas }}
+  strategy:
+    type: RollingUpdate
+    rollingUpdate: {maxUnavailable: 0, maxSurge: 1}
+  selector:
+    matchLabels: {{- include "longshore.selector" . | nindent 6 }}
+  template:
+    metadata:
+      labels: {{- include "longshore.labelsWith" (list . .Values.podLabels) | nindent 8 }}
+      {{- /* Covers what a pod gets only at its start. The pause is watched, so it restarts nothing. */}}
+      {{- $checksum := print (include "longshore.config" .) .Values.registries.ca .Values.aws.roleArn | sha256sum }}
+      annotations: {{- merge (dict "checksum/config" $checksum) (.Values.podAnnotations | default dict) | toYaml | nindent 8 }}
+    spec:
+      serviceAccountName: {{ include "longshore.name" . }}
+      # A Service's LONGSHORE_* variables would be read as flags.
+      enableServiceLinks: false
+      {{- with include "longshore.priorityClass" . }}
+      priorityClassName: {{ quote . }}
+      {{- end }}
+      securityContext:
+        runAsNonRoot: true
+        runAsUser: 65532
+        runAsGroup: 65532
+        seccompProfile: {type: RuntimeDefault}
+      containers:
+        - {{ include "longshore.container" . | indent 10 | trim }}
+      volumes:
+        {{- range $name, $source := include "longshore.volumes" . | fromYaml }}
+        - name: {{ $name }}
+          {{- toYaml $source | nindent 10 }}
+        {{- end }}
+        {{- with .Values.extraVolumes }}
+        {{- toYaml . | nindent 8 }}
+        {{- end }}
+      topologySpreadConstraints:
+        {{- range list "topology.kubernetes.io/zone" "kubernetes.io/hostname" }}
+        - topologyKey: {{ . }}
+          maxSkew: 1
+          whenUnsatisfiable: ScheduleAnyway
+          labelSelector:
+            matchLabels: {{- include "longshore.selector" $ | nindent 14 }}
+          matchLabelKeys: [pod-template-hash]
+        {{- end }}
+      {{- range $field, $value := pick .Values "affinity" "hostAliases" "imagePullSecrets" "nodeSelector" "tolerations" }}
+      {{- with $value }}
+      {{ $field }}: {{- toYaml . | nindent 8 }}
+      {{- end }}
+      {{- end }}

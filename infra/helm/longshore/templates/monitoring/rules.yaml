@@ -1,0 +1,74 @@
+{{- if .Values.monitoring.rules.enabled }}
+{{- $name := include "longshore.name" . }}
+{{- $ours := printf "namespace=%q" .Release.Namespace }}
+{{- $run := printf "kubectl -n %s exec deploy/%s -- longshore" .Release.Namespace $name }}
+{{- /* Warnings only: none of these stops a running pod. */}}
+{{- $labels := dict "severity" "warning" "namespace" .Release.Namespace | toJson }}
+apiVersion: monitoring.coreos.com/v1
+kind: PrometheusRule
+metadata:
+  name: {{ $name }}
+  namespace: {{ .Release.Namespace | quote }}
+  labels: {{- include "longshore.labelsWith" (list . .Values.monitoring.rules.labels) | nindent 4 }}
+spec:
+  groups:
+    - name: longshore
+      rules:
+        - alert: LongshoreNoLeader
+          expr: absent(longshore_leader{ {{- $ours -}} } == 1)
+          for: 15m
+          labels: {{ $labels }}
+          annotations:
+            summary: No Longshore scheduler is leading, or none is scraped.
+            description: >-
+              New images are not copied, and nothing would fall back if the mirror failed.
+              Read `kubectl -n {{ .Release.Namespace }} logs deploy/{{ $name }}`.
+        {{- if .Values.mirror.to }}
+        - alert: LongshoreMirrorDown
+          expr: max(longshore_mirror_up{ {{- $ours -}} }) == 0
+          for: 15m
+          labels: {{ $labels }}
+          annotations:
+            summary: Longshore cannot reach the mirror.
+            description: >-
+              Nothing new is copied or moved until it is back. `{{ $run }} doctor` gives the cause.
+        {{- end }}
+        - alert: LongshoreImagesFailing
+          expr: max(longshore_images{ {{- $ours }}, state="Failed"}) > 0
+          for: 1h
+          labels: {{ $labels }}
+          annotations:
+            summary: Some images cannot be copied to the mirror.
+            description: >-
+              Their workloads still depend on the source. `{{ $run }} status` gives each error;
+              mend it, or add the image to mirror.exclude.
+        - alert: LongshoreHalted
+          expr: max(longshore_halted{ {{- $ours -}} }) > 0
+          for: 15m
+          labels: {{ $labels }}
+          annotations:
+            summary: A move failed, so Longshore has stopped moving workloads.
+            description: >-
+              `{{ $run }} status` names the workload and the cause. Mend that, then remove the
+              longshore.io/halted annotation.
+        - alert: LongshoreFallback
+          expr: max(longshore_workloads{ {{- $ours }}, state="fallback"}) > 0
+          for: 1h
+          labels: {{ $labels }}
+          annotations:
+            summary: Workloads could not pull from the mirror, and are back on their source.
+            description: >-
+              `{{ $run }} status` names them. Check that nodes can reach the mirror and log in to it.
+        {{- if include "longshore.ownCertificate" . }}
+        # It is renewed with 30 days left.
+        - alert: LongshoreCertificateExpiring
+          expr: min(longshore_certificate_expiry_timestamp_seconds{ {{- $ours -}} } > 0) - time() < 14 * 86400
+          for: 1h
+          labels: {{ $labels }}
+          annotations:
+            summary: The certificate of Longshore's webhook has not been renewed.
+            description: >-
+              Once it expires, within 14 days, new pods will pull from their source.
+              Run `{{ $run }} doctor`, and read the scheduler's log.
+        {{- end }}
+{{- end }}

@@ -1,0 +1,43 @@
+{{- $name := include "longshore.name" . -}}
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: {{ $name }}
+  labels: {{- include "longshore.labels" . | nindent 4 }}
+rules:
+  - apiGroups: [""]
+    resources: [namespaces]
+    verbs: [get, list, watch]
+  - apiGroups: [""]
+    resources: [nodes]
+    verbs: [list, watch]
+  - apiGroups: [longshore.io]
+    resources: [mirroredimages]
+    verbs: [get, list, watch, create, update, delete]
+  - apiGroups: [longshore.io]
+    resources: [mirroredimages/status]
+    verbs: [update]
+  # Here because Events about MirroredImages, which have no namespace, go to default.
+  - apiGroups: [events.k8s.io]
+    resources: [events]
+    verbs: [create]
+  {{- if include "longshore.admission" . }}
+  - apiGroups: [admissionregistration.k8s.io]
+    resources: [validatingadmissionpolicies, validatingwebhookconfigurations]
+    verbs: [list, watch]
+  {{- end }}
+  {{- if include "longshore.ownCertificate" . }}
+  - apiGroups: [admissionregistration.k8s.io]
+    resources: [mutatingwebhookconfigurations]
+    resourceNames: [{{ $name }}]
+    verbs: [get, list, watch, patch]
+  {{- end }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: {{ $name }}
+  labels: {{- include "longshore.labels" . | nindent 4 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: {{ $name }}}
+subjects:
+  - {{ include "longshore.subject" . | indent 4 | trim }}

@@ -1,0 +1,67 @@
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: {{ include "longshore.name" . }}-workloads
+  labels: {{- include "longshore.labels" . | nindent 4 }}
+rules:
+  - apiGroups: [apps]
+    resources: [deployments, statefulsets, daemonsets, replicasets]
+    verbs: [get, list, watch]
+  - apiGroups: [batch]
+    resources: [cronjobs, jobs]
+    verbs: [get, list, watch]
+  - apiGroups: [""]
+    resources: [pods, replicationcontrollers]
+    verbs: [get, list, watch]
+  - apiGroups: [""]
+    resources: [services]
+    verbs: [list, watch]
+  - apiGroups: [networking.k8s.io]
+    resources: [ingresses]
+    verbs: [list, watch]
+  - apiGroups: [longshore.io]
+    resources: [imagepins]
+    verbs: [list]
+  {{- if include "longshore.moves" . }}
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [patch, delete]
+  {{- end }}
+  {{- if eq (include "longshore.rewrite" .) "patch" }}
+  - apiGroups: [apps]
+    resources: [deployments, statefulsets, daemonsets, replicasets]
+    verbs: [patch]
+  - apiGroups: [batch]
+    resources: [cronjobs]
+    verbs: [patch]
+  - apiGroups: [""]
+    resources: [replicationcontrollers]
+    verbs: [patch]
+  {{- end }}
+  {{- if include "longshore.admission" . }}
+  - apiGroups: [longshore.io]
+    resources: [imagepins]
+    verbs: [get, watch, create, update, delete]
+  - apiGroups: [longshore.io]
+    resources: [imagepins/status]
+    verbs: [update]
+  {{- end }}
+  {{- if include "longshore.trial" . }}
+  # An admission policy of this chart limits this to dry runs.
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [create]
+  {{- end }}
+  {{- if .Values.mirror.private }}
+  - apiGroups: [""]
+    resources: [secrets, serviceaccounts]
+    verbs: [get]
+  {{- else if and (include "longshore.moves" .) .Values.mirror.pullSecret }}
+  - apiGroups: [""]
+    resources: [secrets]
+    resourceNames: [{{ .Values.mirror.pullSecret | quote }}]
+    verbs: [get]
+  - apiGroups: [""]
+    resources: [serviceaccounts]
+    verbs: [get]
+  {{- end }}

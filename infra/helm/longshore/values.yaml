@@ -1,0 +1,136 @@
+mirror:
+  # The mirror's prefix, as in registry.example.com/mirror. Without it nothing is mirrored.
+  to: ""
+  # "off" only copies. patch edits workloads, which restarts their pods. admission rewrites pods as
+  # they are created, and is the one to choose with Argo CD or Flux.
+  rewrite: "off"
+  # Pauses all changes, without restarting the scheduler.
+  paused: false
+  # Only these namespaces, which must exist. The scheduler gets no rights to workloads elsewhere.
+  namespaces: []
+  # Only namespaces with all of these labels.
+  namespaceSelector: {}
+  # Only images from these hosts; * matches any text.
+  allowedRegistries: []
+  # Patterns for an image's full name. An exclusion wins.
+  include: []
+  exclude: []
+  # As in linux/arm64. Empty means all.
+  platforms: []
+  # What is otherwise only copied: owned, downtime, kube-system, longshore, mirror.
+  alsoPatch: []
+  # Copies with pods' pull secrets. Whoever can pull from the mirror can then read those images.
+  private: false
+  # Copies signatures and referrers too.
+  signatures: true
+  # A Secret for pulling from the mirror, which you keep in each workload's namespace.
+  pullSecret: ""
+  # Tries a rewritten pod by server-side dry run before a move, in case a policy denies it.
+  trial: true
+  # How often the mirror is rechecked.
+  refresh: 1h
+  # Workloads rolling at once.
+  maxRollouts: 3
+  # When pods may be restarted. Empty means at any time.
+  #   - {schedule: "0 22 * * MON-FRI", duration: 4h, timeZone: Europe/Berlin}
+  windows: []
+
+registries:
+  # An existing kubernetes.io/dockerconfigjson Secret, with logins for the mirror and the sources.
+  credentialsSecret: ""
+  # More authorities to trust: PEM text, an existing ConfigMap with the key ca.crt, or both.
+  ca: ""
+  caConfigMap: ""
+  # Hosts that may speak plain HTTP, or show any certificate.
+  insecure: []
+
+aws:
+  # The stack's outputs, both or neither. With them, copies run in AWS.
+  taskQueue: ""
+  completionQueue: ""
+  # For IRSA. Pod Identity needs none.
+  roleArn: ""
+  region: ""
+
+proxy:
+  http: ""
+  https: ""
+  # Hosts, separated by commas.
+  noProxy: ""
+
+# Used only when mirror.rewrite is admission.
+webhook:
+  # After this long, the pod is created unchanged.
+  timeoutSeconds: 2
+  certManager:
+    # Otherwise the scheduler makes and rotates its own certificate.
+    enabled: false
+    # name, and optionally kind and group. Empty means a self-signed Issuer.
+    issuerRef: {}
+
+log:
+  # error, warn, info or debug
+  level: info
+  # text, json or ecs
+  format: text
+
+# Any other flag of `longshore run`, as in {concurrency: 8}. A value that is set above wins.
+settings: {}
+
+monitoring:
+  # These two need the Prometheus Operator.
+  serviceMonitor:
+    enabled: false
+    labels: {}
+  rules:
+    enabled: false
+    labels: {}
+  # A ConfigMap for Grafana's sidecar.
+  dashboard:
+    enabled: false
+    labels: {}
+
+crds:
+  # They are upgraded with the chart, and kept when it is uninstalled.
+  install: true
+
+image:
+  # No image is published: build infra/image/Dockerfile, push it, and name it here.
+  repository: localhost/longshore
+  # Empty means the chart's appVersion.
+  tag: ""
+  digest: ""
+  pullPolicy: IfNotPresent
+# As in a pod: [{name: login}]
+imagePullSecrets: []
+
+replicas: 2
+
+resources:
+  requests:
+    cpu: 50m
+    memory: 128Mi
+  limits:
+    memory: 512Mi
+
+priorityClass:
+  create: true
+  # Empty means the Deployment's name if the class is created, and otherwise no class.
+  name: ""
+  # Kubernetes lets this change only together with the name.
+  value: 1000000
+
+serviceAccount:
+  annotations: {}
+
+podAnnotations: {}
+podLabels: {}
+nodeSelector:
+  kubernetes.io/os: linux
+tolerations: []
+affinity: {}
+hostAliases: []
+# As in a container: [{name: NAME, value: text}]
+env: []
+extraVolumes: []
+extraVolumeMounts: []
