@@ -23,7 +23,8 @@ test: prerequisites infra/cdk/node_modules
 lint: prerequisites infra/cdk/node_modules
 	cargo fmt --all --check
 	cargo clippy --locked --workspace --all-targets -- -D warnings
-	$(WITH_TOOLS) shellcheck .ci/run tests/*.sh tests/sandbox/*
+	$(WITH_TOOLS) shellcheck .ci/run infra/image/*.sh tests/*.sh tests/sandbox/*
+	$(WITH_TOOLS) helm lint --strict --quiet infra/helm/longshore
 	$(WITH_TOOLS) cfn-lint infra/sam/template.yaml
 	$(WITH_TOOLS) npm --prefix infra/cdk run lint
 

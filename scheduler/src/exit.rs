@@ -31,7 +31,7 @@ pub(crate) fn code(result: anyhow::Result<Outcome>) -> ExitCode {
     match result {
         Ok(outcome) => u8::from(outcome == Outcome::SomethingFailed).into(),
         Err(error) => {
-            output::say(format_args!("error: {error:#}"));
+            output::say_fatal(format_args!("{error:#}"));
             let misdirected =
                 error.downcast_ref().is_some_and(|error: &api::Error| error.kind == api::ErrorKind::Usage);
             if misdirected || error.is::<Usage>() || error.is::<BadInput>() { 2.into() } else { 1.into() }

@@ -3,9 +3,11 @@
 mod cli;
 mod commands;
 mod controllers;
+mod daemon;
 mod exit;
 mod mover;
 mod output;
+mod webhook;
 
 use std::process::ExitCode;
 
@@ -13,8 +15,8 @@ use cli::{Cli, Command};
 use exit::Outcome;
 
 fn main() -> ExitCode {
-    exit::code(cli::parse().and_then(|Cli { command, .. }| {
-        output::start_log(matches!(command, Command::Run(_)));
+    exit::code(cli::parse().and_then(|Cli { command, log, .. }| {
+        output::start_log(&log, matches!(command, Command::Run(_)));
         let runtime = tokio::runtime::Runtime::new()?;
         let outcome = runtime.block_on(dispatch(command));
         // A name lookup that hangs must not hold up the exit.
@@ -30,6 +32,7 @@ async fn dispatch(command: Command) -> anyhow::Result<Outcome> {
         Command::Run(options) => commands::run(options).await,
         Command::Status(options) => commands::status(options).await,
         Command::Revert(options) => commands::revert(options).await,
+        Command::Doctor(options) => commands::doctor(options).await,
         Command::Crds(options) => commands::crds(&options),
         Command::Completions { shell } => commands::completions(shell),
     }

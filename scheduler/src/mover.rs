@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use longshore_cluster::{
     WorkloadId,
     api::{self, ErrorKind, Live, Note},
-    plan::{Gate, Knowledge, Round, Standing, Step},
+    plan::{Code, Gate, Knowledge, Purpose, Round, Standing, Step},
 };
 use tokio::time::{Instant, sleep, timeout};
 
@@ -22,7 +22,7 @@ const SHORTEST_REST: Duration = Duration::from_millis(20);
 
 pub(crate) struct Mover<'a> {
     live: &'a Live,
-    gate: Gate,
+    pub gate: Gate,
     failures: BTreeMap<WorkloadId, u32>,
     /// How long deciding last took.
     cost: Duration,
@@ -66,12 +66,36 @@ impl<'a> Mover<'a> {
                     self.failures.insert(id.clone(), tries);
                 }
                 Err(error) => {
-                    tracing::warn!("{error}");
-                    self.gate.refused(id.clone(), error.to_string(), Timestamp::now());
+                    self.refused(id, &error);
                 }
             }
         }
         done
+    }
+
+    fn refused(&mut self, id: &WorkloadId, error: &api::Error) {
+        let code = if error.kind == ErrorKind::Denied { Code::Denied } else { Code::Refused };
+        if code == Code::Refused {
+            tracing::warn!("{error}");
+        }
+        self.gate.refused(id.clone(), code.because(error.to_string()), Timestamp::now());
+    }
+
+    /// A look that also puts each move to the cluster's admission policies.
+    pub(crate) async fn rehearse(&mut self, known: &Knowledge) -> Round {
+        let (cluster, round) = (self.live.cluster(), self.look(known));
+        let changes = round.standings.values().filter_map(|standing| match standing {
+            Standing::Ready(change) => Some(change),
+            _ => None,
+        });
+        let trials = changes.map(async |change| (&change.workload, cluster.try_change(change).await));
+        for (id, outcome) in stream::iter(trials).buffer_unordered(WRITES_AT_ONCE).collect::<Vec<_>>().await {
+            outcome
+                .err()
+                .filter(|error| error.kind == ErrorKind::Denied)
+                .inspect(|error| self.refused(id, error));
+        }
+        self.look(known)
     }
 
     /// Lets changes gather, so that a busy cluster cannot keep a core deciding.
@@ -116,19 +140,23 @@ async fn perform(live: &Live, step: &Step) -> Result<(), api::Error> {
     let (warning, reason, message) = match step {
         Step::Move(change) if change.edits.is_empty() && change.notes.is_empty() => return Ok(()),
         Step::Move(change) => {
-            let edits = change.edits.iter().map(|edit| format!("{} now uses {}", edit.container, edit.to));
-            let reason = match change.reverts {
-                true => "Reverted",
-                false if change.edits.is_empty() => "Kept",
-                false => "Moved",
+            let uses = if change.is_pin() { "will use, in new pods," } else { "now uses" };
+            let edits = change.edits.iter().map(|edit| format!("{} {uses} {}", edit.container, edit.to));
+            let reason = match change.purpose {
+                Purpose::Revert => "Reverted",
+                Purpose::Fallback => "FellBack",
+                Purpose::Pin => "Pinned",
+                Purpose::Move if change.edits.is_empty() => "Kept",
+                Purpose::Move => "Moved",
             };
-            (false, reason, edits.chain(change.notes.iter().cloned()).collect::<Vec<_>>().join("; "))
+            let message = edits.chain(change.notes.iter().cloned()).collect::<Vec<_>>().join("; ");
+            (change.purpose == Purpose::Fallback, reason, message)
         }
         Step::Halt(_, reason) => (true, "Halted", format!("all moves are halted: {reason}")),
         Step::Replace { pod, .. } => (
             false,
             "PodReplaced",
-            format!("deleted {pod}, which could not pull an image that the template has left"),
+            format!("deleted {pod}, which could not pull an image that its successor will not need"),
         ),
     };
     announce(live, step.workload(), Note { warning, reason: reason.into(), message }).await;

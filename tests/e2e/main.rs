@@ -13,18 +13,23 @@ macro_rules! needs_node {
     };
 }
 
+mod admission;
 mod auth;
 mod aws;
+mod chart;
 mod cli;
 mod copy;
+mod doctor;
 mod faults;
 mod guards;
 mod moves;
+mod policies;
+mod restraint;
 mod revert;
 mod scheduler;
 mod signatures;
 
-use longshore_tests::{Image, Longshore, Namespace, Registry, Relay, longshore};
+use longshore_tests::{Image, Longshore, Namespace, Registry, Relay, longshore, pod_spec};
 use serde_json::Value;
 
 /// A source and a mirror, each also reachable through a relay.
@@ -37,7 +42,15 @@ struct Registries {
 
 impl Registries {
     fn start() -> Self {
-        let (source, mirror) = (Registry::start(), Registry::start());
+        Self::of(Registry::start(), Registry::start())
+    }
+
+    /// For a scheduler that runs in a pod.
+    fn on_node() -> Self {
+        Self::of(Registry::on_node(false), Registry::on_node(false))
+    }
+
+    fn of(source: Registry, mirror: Registry) -> Self {
         Self { from: Relay::to(&source), to: Relay::to(&mirror), source, mirror }
     }
 
@@ -69,10 +82,18 @@ impl Registries {
     }
 }
 
+/// A pod that pulls each time that it starts, and so shows whether a registry serves.
+fn pulling(image: &str) -> Value {
+    let mut pod = pod_spec(image);
+    pod["containers"][0]["imagePullPolicy"] = "Always".into();
+    pod
+}
+
 /// A report's entry for the image or workload of that name.
 #[track_caller]
 fn row<'a>(report: &'a Value, name: &str) -> &'a Value {
-    let mut rows = ["images", "workloads"].into_iter().filter_map(|part| report[part].as_array()).flatten();
+    let mut rows =
+        ["images", "workloads", "checks"].into_iter().filter_map(|part| report[part].as_array()).flatten();
     rows.find(|row| row["image"] == name || row["name"] == name)
         .unwrap_or_else(|| panic!("no {name} in {report:#}"))
 }

@@ -91,7 +91,7 @@ fn referrers_are_found_by_the_fallback_tag_or_by_the_paged_api() {
 }
 
 #[test]
-fn a_signature_that_cannot_be_copied_is_reported_and_fails_nothing() {
+fn a_signature_that_cannot_be_copied_fails_no_copy_but_stops_a_move() {
     let (world, image) = (Registries::start(), Image::small());
     let name = world.push("app:1", &image);
     Signer::new().sign(&format!("{name}@{}", image.digest));
@@ -101,4 +101,9 @@ fn a_signature_that_cannot_be_copied_is_reported_and_fails_nothing() {
 
     assert_eq!(row(&report, &name)["result"], "copied");
     assert_has(&row(&report, &name)["signatureErrors"], "405");
+
+    let namespace = longshore_tests::Namespace::create();
+    namespace.deploy("CronJob", "job", &name);
+    assert_eq!(row(&world.sync_in(&namespace, "").json(1), "job")["code"], "Unsigned");
+    assert_eq!(namespace.image("cronjob/job"), name);
 }

@@ -74,6 +74,7 @@ EOF
 start_node() {
   local pause=127.0.0.1:$registry_port/pause:1
   start_registry registry "$registry_port"
+  export SANDBOX_REGISTRY=127.0.0.1:$registry_port
   push_image "$pause"
   mkdir cni hosts.d
   # Routed, so that replies pass kube-proxy's rules whether or not the kernel filters bridges.

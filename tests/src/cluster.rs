@@ -1,6 +1,6 @@
 //! The sandbox's cluster, by way of kubectl. Each test has a namespace of its own.
 
-use std::process::Command;
+use std::{fs, path::PathBuf, process::Command};
 
 use serde_json::{Value, json};
 
@@ -11,15 +11,40 @@ pub fn has_node() -> bool {
     std::env::var_os("SANDBOX_NODE").is_some()
 }
 
+pub(crate) fn node_address() -> String {
+    std::env::var("SANDBOX_NODE_IP").unwrap()
+}
+
+fn sandbox() -> String {
+    std::env::var("SANDBOX_DIR").expect("this test needs the sandbox; use make test")
+}
+
+/// Lets the node pull from `host`: by TLS if it has an authority, and else by plain HTTP.
+pub(crate) fn tell_node_of(host: &str, authority: Option<PathBuf>) {
+    let folder = format!("{}/hosts.d/{host}", sandbox());
+    let table = match authority {
+        Some(file) => format!("[host.'https://{host}']\nca = '{}'", file.display()),
+        None => format!("[host.'http://{host}']"),
+    };
+    fs::create_dir_all(&folder).unwrap();
+    fs::write(format!("{folder}/hosts.toml"), table).unwrap();
+}
+
 /// Runs kubectl with `line`'s words. It refuses any cluster but the sandbox's.
 pub fn kubectl(line: &str, input: &str) -> Output {
-    let sandbox = std::env::var("SANDBOX_DIR").expect("this test needs the sandbox; use make test");
     run(
         Command::new("kubectl")
-            .arg(format!("--kubeconfig={sandbox}/kubeconfig"))
+            .arg(format!("--kubeconfig={}/kubeconfig", sandbox()))
             .args(line.split_whitespace()),
         input,
     )
+}
+
+/// The same for Helm.
+pub fn helm(line: &str, input: &str) -> Output {
+    let mut helm = Command::new("helm");
+    helm.env("HOME", sandbox()).arg(format!("--kubeconfig={}/kubeconfig", sandbox()));
+    run(helm.args(line.split_whitespace()), input)
 }
 
 /// One container, `app`.
@@ -124,6 +149,27 @@ impl Namespace {
         eventually(&format!("{app} fails to pull"), || {
             self.pods(app).iter().any(|pod| pod["status"].to_string().contains("ImagePull"))
         });
+    }
+
+    /// Waits for an Event of that reason, and returns what it says.
+    #[track_caller]
+    pub fn event(&self, name: &str, reason: &str) -> String {
+        let mut message = String::new();
+        eventually(&format!("{name} has a {reason} Event"), || {
+            message = self.kubectl(&format!(
+                "get events --field-selector involvedObject.name={name},reason={reason} -o jsonpath={{.items[*].message}}"
+            ));
+            !message.is_empty()
+        });
+        message
+    }
+
+    /// The pod that the API server would store, after its webhooks.
+    #[track_caller]
+    pub fn admits(&self, pod: &Value) -> Value {
+        kubectl(&format!("-n {} create --dry-run=server -o json -f -", self.name), &pod.to_string())
+            .exits(0)
+            .json()
     }
 
     /// What the first pod of `app` found in its image.

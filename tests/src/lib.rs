@@ -2,27 +2,33 @@
 //! a failed test, so it panics.
 #![allow(clippy::unwrap_used)]
 
+mod admission;
 pub mod aws;
+mod chart;
 mod cluster;
 mod image;
 mod longshore;
 mod process;
 mod registry;
 mod relay;
+mod tls;
 
 use std::{
     sync::LazyLock,
     time::{Duration, Instant},
 };
 
-pub use cluster::{Namespace, has_node, kubectl, pod_spec};
+pub use admission::Registration;
+pub use chart::{CHART, Release};
+pub use cluster::{Namespace, has_node, helm, kubectl, pod_spec};
 pub use image::{Image, PLATFORM, digest, noise};
 pub use longshore::{Longshore, Scheduler, longshore};
 pub use process::{Output, run, tool};
-pub use registry::{PASSWORD, Registry};
+pub use registry::{PASSWORD, Registry, free_port};
 pub use relay::{Fault, Relay, Seen, reply};
+pub use tls::certify;
 
-const PATIENCE: Duration = Duration::from_secs(180);
+const PATIENCE: Duration = Duration::from_secs(70);
 
 /// Runs the relays and the HTTP client, so that tests themselves can be plain functions.
 pub static RUNTIME: LazyLock<tokio::runtime::Runtime> =
@@ -32,6 +38,11 @@ static HTTP: LazyLock<reqwest::Client> = LazyLock::new(|| {
     let builder = reqwest::Client::builder().no_proxy().redirect(reqwest::redirect::Policy::none());
     builder.tls_danger_accept_invalid_certs(true).pool_max_idle_per_host(0).timeout(PATIENCE).build().unwrap()
 });
+
+/// The body at `url`, or nothing if there is no such server yet.
+pub fn fetch(url: &str) -> String {
+    RUNTIME.block_on(async { HTTP.get(url).send().await?.text().await }).unwrap_or_default()
+}
 
 /// Waits until `condition` holds.
 #[track_caller]

@@ -18,7 +18,7 @@ pub struct Longshore {
 }
 
 /// Cargo puts it beside a benchmark, and one folder above a test.
-fn binary() -> PathBuf {
+pub(crate) fn binary() -> PathBuf {
     let own = std::env::current_exe().unwrap();
     let mut candidates = own.ancestors().skip(1).take(2).map(|folder| folder.join("longshore"));
     candidates.find(|path| path.is_file()).expect("longshore is not built; use make test")
@@ -71,15 +71,26 @@ pub struct Scheduler {
 }
 
 impl Scheduler {
+    fn in_turn() -> Self {
+        static TURN: Mutex<()> = Mutex::new(());
+        Self { running: None, _turn: Some(TURN.lock().unwrap_or_else(PoisonError::into_inner)) }
+    }
+
     /// Waits for its turn, installs the CRDs, and leaves no record from an earlier test.
     pub fn reserve() -> Self {
-        static TURN: Mutex<()> = Mutex::new(());
-        let _turn = Some(TURN.lock().unwrap_or_else(PoisonError::into_inner));
+        let scheduler = Self::in_turn();
         kubectl("apply -f -", &longshore("crds").exits(0).stdout).exits(0);
         eventually("the CRDs are served", || {
-            kubectl("delete mirroredimages --all --wait=false", "").code == 0
+            kubectl("delete mirroredimages,imagepins -A --all --wait=false", "").code == 0
         });
-        Self { running: None, _turn }
+        scheduler
+    }
+
+    /// The same, for one that brings its own.
+    pub(crate) fn without_crds() -> Self {
+        let scheduler = Self::in_turn();
+        kubectl("delete --ignore-not-found -f -", &longshore("crds").exits(0).stdout).exits(0);
+        scheduler
     }
 
     /// For a cluster of the test's own.
@@ -93,7 +104,10 @@ impl Scheduler {
 
     pub fn start_with(&mut self, options: &str, prepare: impl FnOnce(Longshore) -> Longshore) {
         self.kill();
-        let mut longshore = prepare(longshore(&format!("run {options}")));
+        // With a Lease of its own, it need not wait for that of one that was killed to run out.
+        let instance = format!("test-{:08x}", fastrand::u32(..));
+        let mut longshore =
+            prepare(longshore(&format!("run {options}")).env("LONGSHORE_INSTANCE", &instance));
         let log = File::create(longshore.home.path().join("log")).unwrap();
         self.running = Some((Daemon(longshore.command.stderr(log).spawn().unwrap()), longshore));
         eventually("the scheduler starts", || self.log().contains("mirroring to"));

@@ -15,7 +15,12 @@ use reqwest::{Method, RequestBuilder};
 use serde_json::json;
 use tempfile::TempDir;
 
-use crate::{HTTP, Image, RUNTIME, eventually, process::Daemon, tool};
+use crate::{
+    HTTP, Image, RUNTIME, certify,
+    cluster::{node_address, tell_node_of},
+    eventually,
+    process::Daemon,
+};
 
 /// Of the user `team`, in a private registry.
 pub const PASSWORD: &str = "secret";
@@ -30,7 +35,7 @@ pub struct Registry {
 
 /// Never the same twice, and from below the range that outgoing connections use, so it stays free
 /// while a registry is off.
-pub(crate) fn free_port() -> u16 {
+pub fn free_port() -> u16 {
     static NEXT: LazyLock<AtomicU16> = LazyLock::new(|| fastrand::u16(20_000..30_000).into());
     std::iter::repeat_with(|| NEXT.fetch_add(1, Relaxed))
         .find(|port| TcpListener::bind(("127.0.0.1", *port)).is_ok())
@@ -39,30 +44,32 @@ pub(crate) fn free_port() -> u16 {
 
 impl Registry {
     pub fn start() -> Self {
-        Self::new(false)
+        Self::new("127.0.0.1", false)
     }
 
     /// With TLS from an authority of its own, for 127.0.0.1 and registry.test, and a login.
     pub fn private() -> Self {
-        Self::new(true)
+        Self::new("127.0.0.1", true)
     }
 
-    fn new(private: bool) -> Self {
-        let (folder, host) = (TempDir::new().unwrap(), format!("127.0.0.1:{}", free_port()));
+    /// Where pods reach it, as well as the node.
+    pub fn on_node(private: bool) -> Self {
+        let registry = Self::new(&node_address(), private);
+        tell_node_of(&registry.host, private.then(|| registry.ca_file()));
+        registry
+    }
+
+    fn new(address: &str, private: bool) -> Self {
+        let (folder, host) = (TempDir::new().unwrap(), format!("{address}:{}", free_port()));
         let at = folder.path().display();
         let storage = json!({"filesystem": {"rootdirectory": format!("{at}/data")}});
         let mut config =
             json!({"version": "0.1", "storage": storage, "http": {"addr": host}, "log": {"level": "error"}});
         if private {
-            let new = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes";
-            tool(&format!("{new} -subj /CN=authority -keyout {at}/ca.key -out {at}/ca.pem"));
-            tool(&format!(
-                "{new} -subj /CN=registry -keyout {at}/tls.key -out {at}/tls.pem -CA {at}/ca.pem -CAkey {at}/ca.key
-                 -addext basicConstraints=CA:FALSE -addext subjectAltName=IP:127.0.0.1,DNS:registry.test"
-            ));
+            certify(folder.path(), address);
             fs::write(format!("{at}/htpasswd"), HTPASSWD).unwrap();
             config["http"]["tls"] =
-                json!({"certificate": format!("{at}/tls.pem"), "key": format!("{at}/tls.key")});
+                json!({"certificate": format!("{at}/tls.crt"), "key": format!("{at}/tls.key")});
             config["auth"] = json!({"htpasswd": {"realm": "test", "path": format!("{at}/htpasswd")}});
         }
         fs::write(format!("{at}/config.yml"), config.to_string()).unwrap();
@@ -132,6 +139,17 @@ impl Registry {
             self.folder.path().join(format!("data/docker/registry/v2/blobs/sha256/{}/{hex}", &hex[..2])),
         )
         .unwrap();
+    }
+
+    /// Whether it serves the manifest that `HOST/REPOSITORY:TAG@DIGEST` names.
+    pub fn has(&self, image: &str) -> bool {
+        let (name, digest) = image.split_once('/').unwrap().1.split_once('@').unwrap();
+        let get =
+            self.request(Method::GET, &format!("{}/manifests/{digest}", name.split(':').next().unwrap()));
+        let answer = RUNTIME.block_on(async {
+            get.header("accept", "application/vnd.oci.image.manifest.v1+json").send().await
+        });
+        answer.unwrap().status().is_success()
     }
 
     fn request(&self, method: Method, path: &str) -> RequestBuilder {

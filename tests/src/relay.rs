@@ -2,6 +2,7 @@
 
 use std::{
     io,
+    net::IpAddr,
     sync::{Arc, Mutex},
 };
 
@@ -15,7 +16,7 @@ use axum::{
 use futures::{StreamExt, stream};
 use tokio::{net::TcpListener, task::JoinHandle};
 
-use crate::{HTTP, RUNTIME, Registry, registry::free_port};
+use crate::{HTTP, RUNTIME, Registry, cluster::tell_node_of, registry::free_port};
 
 /// One request.
 #[derive(Clone, Debug)]
@@ -78,8 +79,12 @@ impl Relay {
         let rule: Rule = Box::new(|_| Fault::None);
         let shared =
             Arc::new(Shared { registry: registry.host.clone(), rule: rule.into(), log: Mutex::default() });
-        let listener = RUNTIME.block_on(TcpListener::bind(("127.0.0.1", free_port()))).unwrap();
+        let address: IpAddr = registry.host.split(':').next().unwrap().parse().unwrap();
+        let listener = RUNTIME.block_on(TcpListener::bind((address, free_port()))).unwrap();
         let host = listener.local_addr().unwrap().to_string();
+        if !address.is_loopback() {
+            tell_node_of(&host, None);
+        }
         let server = RUNTIME.spawn(
             axum::serve(listener, Router::new().fallback(relay).with_state(shared.clone())).into_future(),
         );

@@ -109,6 +109,17 @@ impl Executor {
         Ok(replica)
     }
 
+    /// Fails unless `image` can be pulled with these secrets and our own logins.
+    pub async fn confirm(&self, image: &Reference, secrets: &[PullSecret]) -> Result<()> {
+        let store = self.source(image.repository(), secrets, &Progress::default()).await;
+        replicate::resolve(store.as_ref(), image).await.map(drop)
+    }
+
+    /// Writes nothing.
+    pub async fn try_push(&self, repository: &Repository) -> Result<()> {
+        self.client.try_push(repository, self.keyring.clone()).await
+    }
+
     pub(crate) fn open(&self, repository: &Repository, access: Access) -> Arc<dyn Store> {
         let store = self.client.open(repository, access, self.keyring.clone());
         if access == Access::Push { self.provisioner.manage(store) } else { store }

@@ -166,6 +166,9 @@ pub struct Replica {
     /// Digests that pods run and that neither the source nor the mirror has.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub missing: Vec<Digest>,
+    /// Digests that the mirror has, and that the source says it no longer does.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub last_copies: Vec<Digest>,
     /// Why the source could not say what the reference names. The mirror's copy stands in.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub source_error: Option<String>,

@@ -49,6 +49,12 @@ pub(crate) async fn run(
             (Err(error), _) => failure = failure.or(Some(error)),
         }
     }
+    let older = replica.images.iter().filter(|image| resolved.as_ref() != Ok(&image.source_digest));
+    for image in older.filter(|_| work.describe && outage.is_none()) {
+        if source.resolve(&(&image.source_digest).into()).await == Ok(None) {
+            replica.last_copies.push(image.digest.clone());
+        }
+    }
     if let Err(error) = resolved {
         replica.source_error = Some(error.to_string());
         failure = failure.or(replica.images.is_empty().then_some(error));

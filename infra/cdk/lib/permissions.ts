@@ -118,6 +118,8 @@ export class Permissions extends Construct {
           allow(["sqs:GetQueueAttributes", "sqs:SendMessage"], queues.tasks.queueArn),
           allow(["sqs:DeleteMessage", "sqs:GetQueueAttributes", "sqs:ReceiveMessage"], completions.queueArn),
           ...readMirror(),
+          // For `longshore doctor`.
+          allow(["ecr:GetLifecyclePolicy"], mirror),
         ],
       });
       this.schedulers.set(cluster, policy);

@@ -8,7 +8,7 @@ use longshore_aws::{
     ecr::{AccessPolicy, LifecyclePolicy, RepositorySettings, ResourceTag},
     sqs::{QueueUrl, Sqs, SqsTransport},
 };
-use longshore_oci::{ErrorKind, text};
+use longshore_oci::{Error, ErrorKind, text};
 use longshore_tasks::Transport;
 
 use crate::exit::usage;
@@ -57,10 +57,15 @@ fn document<T: std::str::FromStr<Err = String>>(value: &str) -> Result<T, String
 }
 
 impl Queues {
-    /// A task sent with the wrong queues would not be heard of again until its deadline.
-    pub(crate) async fn transport(&self) -> anyhow::Result<Option<Arc<dyn Transport>>> {
+    pub(crate) fn are_set(&self) -> bool {
+        self.task_queue.is_some()
+    }
+
+    /// A task sent with the wrong queues would not be heard of again until its deadline. Also
+    /// returns why AWS could not be asked, which may pass.
+    pub(crate) async fn transport(&self) -> anyhow::Result<(Option<Arc<dyn Transport>>, Option<Error>)> {
         let Some((tasks, completions)) = self.task_queue.clone().zip(self.completion_queue.clone()) else {
-            return Ok(None);
+            return Ok((None, None));
         };
         let stack = tasks.name().strip_suffix("-tasks");
         if !stack.is_some_and(|stack| completions.name().starts_with(&format!("{stack}-completions-"))) {
@@ -68,15 +73,14 @@ impl Queues {
                 "--task-queue and --completion-queue must be one stack's TaskQueue and CompletionQueue outputs",
             ));
         }
-        let sqs = Sqs::new(&Aws::new("longshore"), &tasks).await;
+        let (sqs, mut outage) = (Sqs::new(&Aws::new("longshore"), &tasks).await, None);
         for (queue, flag) in [(&tasks, "--task-queue"), (&completions, "--completion-queue")] {
             match sqs.check(queue).await {
                 Ok(()) => {}
-                // Workloads can still be moved to what the mirror already has.
                 Err(error)
                     if matches!(error.kind(), ErrorKind::Unavailable | ErrorKind::RateLimited { .. }) =>
                 {
-                    tracing::warn!("{error}")
+                    outage = Some(error)
                 }
                 Err(error) => {
                     return Err(usage(format!(
@@ -85,7 +89,7 @@ impl Queues {
                 }
             }
         }
-        Ok(Some(Arc::new(SqsTransport::new(sqs, tasks, completions))))
+        Ok((Some(Arc::new(SqsTransport::new(sqs, tasks, completions))), outage))
     }
 }
 

@@ -3,6 +3,7 @@
 mod aws;
 mod copying;
 mod moving;
+mod run;
 mod selection;
 mod settings;
 
@@ -13,6 +14,7 @@ pub(crate) use copying::{Copying, Registries};
 use jiff::SignedDuration;
 use longshore_oci::Prefix;
 pub(crate) use moving::Moving;
+pub(crate) use run::{Rewrite, Run, Serving};
 pub(crate) use selection::{ClusterSelection, Selected, Selection};
 pub(crate) use settings::parse;
 
@@ -26,8 +28,35 @@ pub(crate) struct Cli {
     /// A YAML file whose keys are the names of flags
     #[arg(long, global = true, value_name = "FILE")]
     config: Option<PathBuf>,
+    #[command(flatten)]
+    pub log: Log,
     #[command(subcommand)]
     pub command: Command,
+}
+
+#[derive(Debug, Args)]
+pub(crate) struct Log {
+    /// The least that is logged
+    #[arg(long, global = true, value_name = "LEVEL", default_value = "info")]
+    pub log_level: LogLevel,
+    /// How lines are logged
+    #[arg(long, global = true, value_name = "FORMAT", default_value = "text")]
+    pub log_format: LogFormat,
+}
+
+#[derive(Clone, Copy, Debug, ValueEnum)]
+pub(crate) enum LogLevel {
+    Error,
+    Warn,
+    Info,
+    Debug,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
+pub(crate) enum LogFormat {
+    Text,
+    Json,
+    Ecs,
 }
 
 #[derive(Debug, Subcommand)]
@@ -42,6 +71,8 @@ pub(crate) enum Command {
     Status(Status),
     /// Put workloads back on their original images
     Revert(Revert),
+    /// Check the cluster, permissions, mirror and queues, and whether it is safe to uninstall
+    Doctor(Doctor),
     /// Print the custom resource definitions that `run` needs
     Crds(Output),
     /// Print a shell completion script
@@ -81,35 +112,13 @@ pub(crate) struct Sync {
 }
 
 #[derive(Debug, Args)]
-pub(crate) struct Run {
-    /// The mirror; without it, nothing is mirrored
-    #[arg(long, value_name = "PREFIX")]
-    pub to: Option<Prefix>,
-    /// How workloads come to use the mirror
-    #[arg(long, value_name = "MODE", default_value = "patch")]
-    pub rewrite: Rewrite,
-    /// How soon an image that failed, or whose source was down, is tried again
-    #[arg(long, value_name = "DURATION", default_value = "10m", value_parser = duration)]
-    pub retry_interval: SignedDuration,
-    /// How long the record of an unused image stays; the image itself is never deleted
-    #[arg(long, value_name = "DURATION", default_value = "1h", value_parser = duration)]
-    pub record_grace: SignedDuration,
+#[command(after_help = "It takes the flags of `run`. To check a scheduler's own account and settings:\n  \
+    kubectl -n longshore exec deploy/longshore -- longshore doctor")]
+pub(crate) struct Doctor {
     #[command(flatten)]
-    pub queues: aws::Queues,
+    pub output: Output,
     #[command(flatten)]
-    pub selection: ClusterSelection,
-    #[command(flatten)]
-    pub copying: Copying,
-    #[command(flatten)]
-    pub moving: Moving,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
-pub(crate) enum Rewrite {
-    /// Patch their image fields
-    Patch,
-    /// Only copy
-    Off,
+    pub run: Run,
 }
 
 #[derive(Debug, Args)]
@@ -117,6 +126,12 @@ pub(crate) struct Status {
     /// The mirror [default: the one that the cluster last used]
     #[arg(long, value_name = "PREFIX")]
     pub to: Option<Prefix>,
+    /// How workloads come to use it [default: as the running scheduler has it, or patch]
+    #[arg(long, value_name = "MODE")]
+    pub rewrite: Option<Rewrite>,
+    /// The scheduler's name, for an account that may look only in its own namespace
+    #[arg(long, value_name = "NAME", default_value = "longshore", value_parser = object_name)]
+    pub instance: String,
     #[command(flatten)]
     pub output: Output,
     #[command(flatten)]
@@ -156,10 +171,18 @@ pub(crate) enum Format {
     Json,
 }
 
-fn duration(text: &str) -> Result<SignedDuration, &'static str> {
+pub(crate) fn duration(text: &str) -> Result<SignedDuration, &'static str> {
     let usable = |duration: &SignedDuration| duration.is_positive() && *duration <= LONGEST_DURATION;
     text.parse()
         .ok()
         .filter(usable)
         .ok_or("write a duration such as 90s, 10m or 1h30m, above zero and within a year")
+}
+
+/// It goes into a URL.
+fn object_name(text: &str) -> Result<String, &'static str> {
+    let word = |word: &str| {
+        !word.is_empty() && word.chars().all(|c| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-')
+    };
+    text.split('.').all(word).then(|| text.into()).ok_or("an object's name is made of a-z, 0-9, - and .")
 }

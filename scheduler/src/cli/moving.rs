@@ -10,7 +10,7 @@ use jiff::SignedDuration;
 use longshore_cluster::plan::{Guard, Limits, Policy};
 use longshore_oci::Prefix;
 
-use super::{ClusterSelection, duration};
+use super::{ClusterSelection, duration, object_name};
 
 #[derive(Debug, Args)]
 #[command(next_help_heading = "Moving workloads")]
@@ -24,6 +24,12 @@ pub(crate) struct Moving {
     /// Patch these too; by default their images are only copied
     #[arg(long, value_name = "WHAT", value_delimiter = ',', value_parser = guard())]
     also_patch: Vec<Guard>,
+    /// Give moved workloads this pull secret for the mirror; it must be in each one's namespace
+    #[arg(long, value_name = "NAME", value_parser = object_name)]
+    pub pull_secret: Option<String>,
+    /// Do not first try a rewritten pod on the cluster's admission policies, by a dry run
+    #[arg(long)]
+    pub no_trial: bool,
 }
 
 fn guard() -> impl TypedValueParser<Value = Guard> {
@@ -39,6 +45,7 @@ impl Moving {
         let mut policy = Policy::new(to.cloned(), selection.filter());
         policy.lifted.extend(&self.also_patch);
         (policy.private, policy.external) = (private, selection.replicate_external_repos);
+        (policy.pull_secret, policy.trial) = (self.pull_secret.clone(), !self.no_trial);
         policy
     }
 }

@@ -9,7 +9,7 @@ use longshore_cluster::{
     api::{Cluster, Live},
     discovery::{Filter, Inventory},
 };
-use longshore_oci::Reference;
+use longshore_oci::{Host, Reference};
 
 #[derive(Debug, Args)]
 #[command(next_help_heading = "Selection")]
@@ -28,7 +28,7 @@ pub(crate) struct ClusterSelection {
     in_cluster: bool,
     /// Only these namespaces [default: all]
     #[arg(short, long, value_name = "NAME", value_delimiter = ',', value_parser = namespace)]
-    namespace: Vec<String>,
+    pub namespace: Vec<String>,
     /// Only workloads with these labels
     #[arg(short = 'l', long, value_name = "SELECTOR")]
     selector: Option<Selector>,
@@ -41,6 +41,9 @@ pub(crate) struct ClusterSelection {
     /// No images whose full name contains one of these
     #[arg(long, value_name = "PATTERN", value_delimiter = ',')]
     exclude: Vec<String>,
+    /// Only images from these registries, as in docker.io or *.gcr.io [default: all]
+    #[arg(long, value_name = "HOST", value_delimiter = ',', value_parser = registry)]
+    allow_registry: Vec<String>,
     /// Also mirror images that are in other ECR registries
     #[arg(long)]
     pub replicate_external_repos: bool,
@@ -65,13 +68,13 @@ pub(crate) struct Selection {
 }
 
 pub(crate) enum Selected {
-    Cluster(Cluster, Live),
+    Cluster(Box<Live>),
     Listed(Inventory),
 }
 
 impl ClusterSelection {
     pub(crate) fn filter(&self) -> Filter {
-        Filter::new(&self.include, &self.exclude)
+        Filter::new(&self.include, &self.exclude).within(&self.allow_registry)
     }
 
     pub(crate) fn is_whole_cluster(&self) -> bool {
@@ -89,19 +92,20 @@ impl ClusterSelection {
         })
     }
 
-    pub(crate) async fn observe(&self) -> anyhow::Result<(Cluster, Live)> {
+    pub(crate) fn scope(&self, admission: bool) -> Scope {
         let (labels, namespace_labels) = (self.selector.clone(), self.namespace_selector.clone());
-        let cluster = self.connect().await?;
-        let live =
-            cluster.observe(&Scope { namespaces: self.namespace.clone(), labels, namespace_labels }).await?;
-        Ok((cluster, live))
+        Scope { namespaces: self.namespace.clone(), labels, namespace_labels, admission }
+    }
+
+    pub(crate) async fn observe(&self) -> anyhow::Result<Live> {
+        Ok(self.connect().await?.observe(&self.scope(false)).await?)
     }
 }
 
 impl Selection {
     pub(crate) async fn open(&self) -> anyhow::Result<Selected> {
         if self.named.is_empty() && self.images.is_empty() && self.filename.is_empty() {
-            return self.cluster.observe().await.map(|(cluster, live)| Selected::Cluster(cluster, live));
+            return self.cluster.observe().await.map(|live| Selected::Cluster(live.into()));
         }
         let mut inventory = Inventory::default();
         self.named.iter().for_each(|image| inventory.add(image.clone()));
@@ -127,4 +131,13 @@ fn namespace(text: &str) -> Result<String, &'static str> {
     let legal =
         !text.is_empty() && text.chars().all(|c| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-');
     legal.then(|| text.into()).ok_or("a namespace's name is made of a-z, 0-9 and -")
+}
+
+/// Spelt as references are once normalised, so that `index.docker.io` means what it should.
+fn registry(text: &str) -> Result<String, &'static str> {
+    match text.trim().replace('*', "0").parse::<Host>() {
+        Ok(_) if text.contains('*') => Ok(text.trim().into()),
+        Ok(host) => Ok(host.to_string()),
+        Err(_) => Err("write a host with no scheme or path, as in quay.io; --include takes paths"),
+    }
 }

@@ -43,7 +43,7 @@ fn complete(
         given.get_one::<PathBuf>("config").cloned().or_else(|| variable("LONGSHORE_CONFIG").map(Into::into));
     let config = path.as_deref().map(|path| read(path, &root)).transpose()?.unwrap_or_default();
     let mut added = Vec::new();
-    for (flag, long) in command.get_arguments().filter_map(|flag| Some((flag, flag.get_long()?))) {
+    for (flag, long) in flags(&root, command) {
         let key = format!("LONGSHORE_{}", long.to_uppercase().replace('-', "_"));
         let set = variable(&key).map(|value| (key, value)).or_else(|| alias(long, variable));
         let (origin, value) = match (set, config.get(long), &path) {
@@ -60,6 +60,12 @@ fn complete(
     let end = arguments.iter().position(|argument| argument == "--").unwrap_or(arguments.len());
     arguments.splice(end..end, added);
     Ok(arguments)
+}
+
+/// Those of `command` and those that every command has, but for the one that names the file.
+fn flags<'a>(root: &'a Command, command: &'a Command) -> impl Iterator<Item = (&'a Arg, &'a str)> {
+    let all = command.get_arguments().chain(root.get_arguments());
+    all.filter_map(|flag| Some((flag, flag.get_long().filter(|long| *long != "config")?)))
 }
 
 /// The variables of the Python image replicator, whose deployments Longshore can take over.
@@ -83,10 +89,10 @@ fn alias(long: &str, variable: impl Fn(&str) -> Option<String>) -> Option<(Strin
 /// Whether the command line has this flag, or one that rules it out.
 fn is_overridden(command: &Command, flag: &Arg, given: &ArgMatches) -> bool {
     let excludes = |a: &Arg, b: &Arg| command.get_arg_conflicts_with(a).contains(&b);
-    let mut typed = command
-        .get_arguments()
-        .filter(|other| given.value_source(other.get_id().as_str()) == Some(ValueSource::CommandLine));
-    typed.any(|other| other == flag || excludes(flag, other) || excludes(other, flag))
+    let typed = |flag: &&Arg| given.value_source(flag.get_id().as_str()) == Some(ValueSource::CommandLine);
+    let mut others = command.get_arguments().filter(typed);
+    typed(&flag)
+        || (!flag.is_global_set() && others.any(|other| excludes(flag, other) || excludes(other, flag)))
 }
 
 fn spell(flag: &Arg, long: &str, value: &Value) -> Result<Vec<String>, String> {
@@ -135,7 +141,7 @@ fn read(path: &Path, root: &Command) -> anyhow::Result<Config> {
         serde_saphyr::from_str_with_options(&text::read_file(path).map_err(usage)?, options)
             .map_err(|error| usage(format!("{file} is not a YAML map of flags to values: {error}")))?;
     let flags: Vec<_> =
-        root.get_subcommands().flat_map(Command::get_arguments).filter_map(Arg::get_long).collect();
+        root.get_subcommands().flat_map(|command| flags(root, command)).map(|(_, long)| long).collect();
     if let Some(key) = config.iter().flat_map(Config::keys).find(|key| !flags.contains(&key.as_str())) {
         let nearest =
             flags.iter().min_by_key(|flag| strsim::levenshtein(&key.to_lowercase(), flag)).unwrap_or(&"to");
@@ -173,6 +179,16 @@ mod tests {
         );
         assert_eq!(added("x sync --to flag.io --exclude c", &[], config).unwrap(), "--dry-run --attempts=5");
         assert!(added("x run", &[], config).unwrap().contains("--rewrite=off"));
+    }
+
+    #[test]
+    fn flags_that_every_command_has_are_settings_too() {
+        let variables = [("LONGSHORE_LOG_LEVEL", "warn")];
+        assert_eq!(
+            added("x scan", &variables, "log-format: ecs").unwrap(),
+            "--log-level=warn --log-format=ecs"
+        );
+        assert_eq!(added("x --log-level debug scan", &variables, "").unwrap(), "");
     }
 
     #[test]

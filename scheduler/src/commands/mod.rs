@@ -1,5 +1,6 @@
 //! One module for each command.
 
+mod doctor;
 mod print;
 mod revert;
 mod run;
@@ -7,6 +8,7 @@ mod scan;
 mod status;
 mod sync;
 
+pub(crate) use doctor::doctor;
 pub(crate) use print::{completions, crds};
 pub(crate) use revert::revert;
 pub(crate) use run::run;

@@ -19,7 +19,7 @@ struct Report<'a> {
 pub(crate) async fn scan(options: Scan) -> anyhow::Result<Outcome> {
     let inventory = match options.selection.open().await? {
         Selected::Listed(inventory) => inventory,
-        Selected::Cluster(_, live) => {
+        Selected::Cluster(live) => {
             let mut inventory = Inventory::default();
             live.read(|snapshot| inventory.add_cluster(snapshot));
             inventory.warnings().iter().for_each(|warning| tracing::warn!("{warning}"));

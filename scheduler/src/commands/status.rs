@@ -1,17 +1,19 @@
-use std::fmt;
+use std::{collections::BTreeSet, fmt};
 
 use jiff::Timestamp;
 use kube::ResourceExt;
 use longshore_cluster::{
+    WorkloadId,
     api::ErrorKind,
     crd::MirroredImage,
-    plan::{self, Gate},
+    plan::{self, Gate, Patience},
 };
 use longshore_oci::{Digest, Prefix, Reference};
 use serde::Serialize;
 
 use crate::{
-    cli::Status,
+    cli::{Rewrite, Status},
+    daemon::Leader,
     exit::Outcome,
     mover::Mover,
     output::{self, Table, Workloads, sections, size},
@@ -20,9 +22,11 @@ use crate::{
 #[derive(Default, Serialize)]
 struct Report {
     mirror: Option<Prefix>,
+    scheduler: Option<Leader>,
     images: Vec<Row>,
     #[serde(flatten)]
     workloads: Workloads,
+    upstream: Vec<Upstream>,
 }
 
 #[derive(Serialize)]
@@ -38,10 +42,19 @@ struct Row {
     size: Option<u64>,
     in_use: bool,
     signature_errors: Vec<String>,
+    last_copies: Vec<Digest>,
+    missing: Vec<Digest>,
+}
+
+#[derive(Serialize)]
+struct Upstream {
+    #[serde(flatten)]
+    id: WorkloadId,
+    images: BTreeSet<Reference>,
 }
 
 pub(crate) async fn status(options: Status) -> anyhow::Result<Outcome> {
-    let (cluster, live) = options.selection.observe().await?;
+    let cluster = options.selection.connect().await?;
     // A cluster that only ever saw `sync` has no records, and its workloads tell the story.
     let mut records = match cluster.records().list().await {
         Err(error) if error.kind == ErrorKind::NotFound => Vec::new(),
@@ -54,17 +67,22 @@ pub(crate) async fn status(options: Status) -> anyhow::Result<Outcome> {
     let in_use = records
         .iter()
         .find(|record| record.current_status().is_some_and(|status| status.unused_since.is_none()));
-    let found = || {
-        in_use
-            .map(|record| record.spec.to.clone())
-            .or_else(|| live.read(|snapshot| snapshot.last_mirror().cloned()))
-    };
-    let Some(to) = options.to.clone().or_else(found) else {
-        return output::result(&options.output, &Report::default()).map(|()| Outcome::Done);
+    let to = options.to.clone().or_else(|| in_use.map(|record| record.spec.to.clone()));
+    let mut schedulers = Leader::all(&cluster, &options.instance).await.into_iter();
+    let scheduler = schedulers.find(|found| to.is_none() || found.state.mirror == to);
+    let rewrite = options.rewrite.or(scheduler.as_ref().map(|found| found.state.rewrite));
+    let admission = rewrite == Some(Rewrite::Admission);
+    let live = cluster.observe(&options.selection.scope(admission)).await?;
+    let to = to.or_else(|| live.read(|snapshot| snapshot.last_mirror().cloned()));
+    let Some(to) = to.or_else(|| scheduler.as_ref()?.state.mirror.clone()) else {
+        return output::result(&options.output, &Report { scheduler, ..Report::default() })
+            .map(|()| Outcome::Done);
     };
 
-    let policy = options.moving.policy(Some(&to), &options.selection, false);
-    let needs = live.read(|snapshot| plan::demand(snapshot, &policy)).needs;
+    let mut policy = options.moving.policy(Some(&to), &options.selection, false);
+    (policy.admission, policy.unattended) = (admission, rewrite.map(|_| Patience::ENDLESS));
+    let (needs, census) =
+        live.read(|snapshot| (plan::demand(snapshot, &policy).needs, plan::census(snapshot, &policy)));
     let whole = options.selection.is_whole_cluster();
     let shown = |source: &Reference| needs.contains_key(source) || (whole && policy.filter.admits([source]));
     records.retain(|record| record.spec.to == to && shown(&record.spec.source));
@@ -73,12 +91,22 @@ pub(crate) async fn status(options: Status) -> anyhow::Result<Outcome> {
     let facts = |record: &MirroredImage| {
         Some((record.spec.source.clone(), record.current_status()?.facts(Timestamp::MAX)))
     };
-    let gate = Gate::new(policy, options.moving.limits(), Timestamp::MIN);
-    let workloads =
-        Workloads::planned(Mover::new(&live, gate).look(&records.iter().filter_map(facts).collect()));
-    let images =
-        records.iter().map(|record| Row::new(record, needs.contains_key(&record.spec.source))).collect();
-    output::result(&options.output, &Report { mirror: Some(to), images, workloads }).map(|()| Outcome::Done)
+    let mut mover = Mover::new(&live, Gate::new(policy, options.moving.limits(), Timestamp::MIN));
+    let known = records.iter().filter_map(facts).collect();
+    // A scheduler keeps a policy's refusal to itself, so the policy is asked again.
+    let round =
+        if rewrite == Some(Rewrite::Patch) { mover.rehearse(&known).await } else { mover.look(&known) };
+    let report = Report {
+        mirror: Some(to),
+        scheduler,
+        images: records
+            .iter()
+            .map(|record| Row::new(record, needs.contains_key(&record.spec.source)))
+            .collect(),
+        workloads: Workloads::planned(round),
+        upstream: census.upstream.into_iter().map(|(id, images)| Upstream { id, images }).collect(),
+    };
+    output::result(&options.output, &report).map(|()| Outcome::Done)
 }
 
 impl Row {
@@ -95,7 +123,22 @@ impl Row {
             size: status.size,
             in_use,
             signature_errors: status.replica.signature_errors,
+            last_copies: status.replica.last_copies,
+            missing: status.replica.missing,
         }
+    }
+
+    fn warnings(&self) -> impl Iterator<Item = String> {
+        let last = self
+            .last_copies
+            .iter()
+            .map(|digest| (digest, "is gone from its source, so the mirror holds the last copy"));
+        let lost = self
+            .missing
+            .iter()
+            .map(|digest| (digest, "is in use, and neither its source nor the mirror has it"));
+        last.chain(lost)
+            .map(|(digest, what)| format!("Warning: {} at {} {what}.\n", self.image, digest.short()))
     }
 
     fn cells(&self) -> [String; 5] {
@@ -129,6 +172,14 @@ impl fmt::Display for Report {
         };
         let images =
             Table::new(["IMAGE", "STATE", "DIGEST", "SIZE", "DETAIL"], self.images.iter().map(Row::cells));
-        sections(f, &[&images, &self.workloads, &format!("Mirror: {mirror}\n{}", self.workloads.summary())])
+        let uses = self
+            .upstream
+            .iter()
+            .flat_map(|row| row.images.iter().map(|image| [row.id.to_string(), image.to_string()]));
+        let upstream = Table::new(["WORKLOAD", "STILL PULLS FROM UPSTREAM"], uses);
+        let warnings: String = self.images.iter().flat_map(Row::warnings).collect();
+        let scheduler: String = self.scheduler.iter().map(|found| format!("Scheduler: {found}.\n")).collect();
+        let summary = format!("Mirror: {mirror}\n{scheduler}{}", self.workloads.summary());
+        sections(f, &[&images, &self.workloads, &upstream, &warnings, &summary])
     }
 }

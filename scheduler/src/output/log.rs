@@ -3,10 +3,12 @@
 use std::{
     fmt::{self, Display},
     io::{self, Write},
-    sync::LazyLock,
+    sync::{LazyLock, OnceLock},
 };
 
 use indicatif::MultiProgress;
+use jiff::Timestamp;
+use serde_json::json;
 use tracing::{Event, Level, Subscriber};
 use tracing_subscriber::{
     filter::Targets,
@@ -14,6 +16,12 @@ use tracing_subscriber::{
     prelude::*,
     registry::LookupSpan,
 };
+
+use crate::cli::{Log, LogFormat, LogLevel};
+
+const ECS_VERSION: &str = "8.11.0";
+
+static FORMAT: OnceLock<LogFormat> = OnceLock::new();
 
 /// They hide themselves when stderr is not a terminal.
 pub(crate) fn bars() -> &'static MultiProgress {
@@ -25,12 +33,29 @@ pub(crate) fn say(line: impl Display) {
     Stderr.write_all(format!("{line}\n").as_bytes()).ok();
 }
 
-/// A long-running process stamps its lines; a command that a person watches does not.
-pub(crate) fn start_log(stamped: bool) {
-    let ours = Targets::new().with_target("longshore", Level::INFO);
+/// The error that ends the process, in the log's format if that is one for machines.
+pub(crate) fn say_fatal(error: impl Display) {
+    match FORMAT.get() {
+        Some(LogFormat::Json | LogFormat::Ecs) => tracing::error!("{error}"),
+        _ => say(format_args!("error: {error}")),
+    }
+}
+
+/// As text, a long-running process stamps its lines; a command that a person watches does not.
+pub(crate) fn start_log(options: &Log, stamped: bool) {
+    let level = match options.log_level {
+        LogLevel::Error => Level::ERROR,
+        LogLevel::Warn => Level::WARN,
+        LogLevel::Info => Level::INFO,
+        LogLevel::Debug => Level::DEBUG,
+    };
     let log = layer().log_internal_errors(false).with_writer(|| Stderr);
-    let log = if stamped { log.with_target(false).boxed() } else { log.event_format(Plain).boxed() };
-    tracing_subscriber::registry().with(log).with(ours).init();
+    let log = match *FORMAT.get_or_init(|| options.log_format) {
+        LogFormat::Text if stamped => log.with_target(false).boxed(),
+        format => log.event_format(Line(format)).boxed(),
+    };
+    // Libraries are left out, since at debug they log requests, and with them credentials.
+    tracing_subscriber::registry().with(log).with(Targets::new().with_target("longshore", level)).init();
 }
 
 struct Stderr;
@@ -45,10 +70,10 @@ impl Write for Stderr {
     }
 }
 
-struct Plain;
+struct Line(LogFormat);
 
 impl<S: Subscriber + for<'a> LookupSpan<'a>, N: for<'a> FormatFields<'a> + 'static> FormatEvent<S, N>
-    for Plain
+    for Line
 {
     fn format_event(
         &self,
@@ -56,10 +81,28 @@ impl<S: Subscriber + for<'a> LookupSpan<'a>, N: for<'a> FormatFields<'a> + 'stat
         mut writer: Writer<'_>,
         event: &Event<'_>,
     ) -> fmt::Result {
-        if *event.metadata().level() <= Level::WARN {
-            writer.write_str("warning: ")?;
+        let mut message = String::new();
+        context.format_fields(Writer::new(&mut message), event)?;
+        let (about, time) = (event.metadata(), format!("{:.3}", Timestamp::now()));
+        let level = about.level().as_str().to_lowercase();
+        match self.0 {
+            LogFormat::Text if *about.level() <= Level::WARN => writeln!(writer, "warning: {message}"),
+            LogFormat::Text => writeln!(writer, "{message}"),
+            LogFormat::Json => {
+                writeln!(writer, "{}", json!({"time": time, "level": level, "message": message}))
+            }
+            LogFormat::Ecs => {
+                let line = json!({
+                    "@timestamp": time,
+                    "log.level": level,
+                    "message": message,
+                    "ecs.version": ECS_VERSION,
+                    "log.logger": about.target(),
+                    "service.name": "longshore",
+                    "service.version": env!("CARGO_PKG_VERSION"),
+                });
+                writeln!(writer, "{line}")
+            }
         }
-        context.format_fields(writer.by_ref(), event)?;
-        writeln!(writer)
     }
 }

@@ -9,7 +9,7 @@ use std::{
     io::{self, Write},
 };
 
-pub(crate) use log::{bars, say, start_log};
+pub(crate) use log::{bars, say, say_fatal, start_log};
 use serde::Serialize;
 pub(crate) use table::Table;
 pub(crate) use workloads::Workloads;

@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, fmt};
 
 use longshore_cluster::{
     WorkloadId,
-    plan::{Change, Code, Edit, Round, Standing},
+    plan::{Change, Code, Edit, Purpose, Round, Standing},
 };
 use serde::Serialize;
 
@@ -108,7 +108,7 @@ impl Workloads {
                     change,
                 ),
             };
-            let reverts = change.as_ref().is_some_and(|change| change.reverts);
+            let reverts = change.as_ref().is_some_and(|change| change.purpose == Purpose::Revert);
             let (restarts, changes, mut notes) =
                 change.map(|change| (change.restarts, change.edits, change.notes)).unwrap_or_default();
             notes.extend(
@@ -120,7 +120,7 @@ impl Workloads {
             Row { id, result, code, reason, restarts, changes, notes, reverts }
         };
         let mut workloads: Vec<_> = standings.into_iter().map(row).collect();
-        workloads.sort_by_key(|row| row.result);
+        workloads.sort_by_key(|row| (row.result, row.words()));
         Self { workloads, halted: round.halted.map(|(by, reason)| Halted { by, reason }) }
     }
 
@@ -144,7 +144,7 @@ impl Workloads {
     }
 
     pub(crate) fn summary(&self) -> String {
-        let groups = self.workloads.chunk_by(|a, b| a.result == b.result);
+        let groups = self.workloads.chunk_by(|a, b| a.words() == b.words());
         let counts: Vec<_> = groups.map(|rows| format!("{} {}", rows.len(), rows[0].words())).collect();
         let mut lines =
             if counts.is_empty() { String::new() } else { format!("Workloads: {}.\n", counts.join(", ")) };
@@ -176,6 +176,7 @@ impl Row {
             State::Rolling => "rolling",
             State::Waiting => "waiting",
             State::Unchanged => "already moved",
+            State::Left if self.code == Some(Code::FellBack) => "fell back",
             State::Left => "not patched",
             State::Failed => "failed",
         }

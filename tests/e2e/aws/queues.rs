@@ -8,8 +8,8 @@ use longshore_tests::{
 };
 use serde_json::{Value, json};
 
-use super::AUTO;
-use crate::{Registries, assert_has};
+use super::{AUTO, LIFECYCLE};
+use crate::{Registries, assert_has, row};
 
 fn start(scheduler: &mut Scheduler, role: &str, cluster: &str, namespace: &Namespace, options: &str) {
     scheduler.start_with(&format!("-n {} {} {options}", namespace.name, AUTO.flags(cluster)), |run| {
@@ -66,6 +66,17 @@ fn a_new_deployment_travels_through_sqs_lambda_and_ecr_and_runs() {
         "keep-sha",
     );
     assert!(calls("sqs:SendMessage", "hunter2").is_empty() && !scheduler.log().contains("hunter2"));
+
+    let doctor =
+        || longshore(&format!("doctor -n {} {}", namespace.name, AUTO.flags("main"))).as_role("scheduler");
+    let report = doctor().json(0);
+    assert_eq!(
+        ["queues", "mirror", "lifecycle"].map(|check| &row(&report, check)["result"]),
+        ["ok"; 3],
+        "{report:#}"
+    );
+    aws::ecr("PutLifecyclePolicy", json!({"repositoryName": repository, "lifecyclePolicyText": LIFECYCLE}));
+    assert_has(&row(&doctor().json(1), "lifecycle")["message"], &format!("rule 1 of {repository}"));
 
     // Late, repeated, unknown and damaged messages change nothing, and do not stay.
     let record = scheduler.reaches(&source, "Mirrored");

@@ -1,32 +1,17 @@
 //! ECR's registry under its real names: TLS, logins that expire, IAM, and no chunked uploads.
 
-use std::{
-    collections::BTreeMap,
-    io,
-    net::SocketAddr,
-    sync::{Arc, Mutex},
-};
+use std::{collections::BTreeMap, sync::Mutex};
 
-use axum::{Router, extract::Request, response::Response, serve::Listener};
+use axum::{Router, extract::Request, response::Response};
 use base64::{Engine, engine::general_purpose::STANDARD};
 use jiff::Timestamp;
 use serde_json::json;
-use tokio::net::{TcpListener, TcpStream};
-use tokio_rustls::{
-    TlsAcceptor,
-    rustls::{
-        ServerConfig,
-        crypto::aws_lc_rs::default_provider,
-        pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
-    },
-    server::TlsStream,
-};
 
 use super::{
     gateway::{Answer, forward, header},
     iam, sandbox,
 };
-use crate::RUNTIME;
+use crate::tls;
 
 /// Each token's role, and the second at which it expires.
 static TOKENS: Mutex<BTreeMap<String, (String, i64)>> = Mutex::new(BTreeMap::new());
@@ -40,17 +25,12 @@ pub(super) fn issue(role: &str) -> Answer {
 }
 
 pub(super) fn start() {
-    let certificate = CertificateDer::from_pem_file(sandbox().join("ecr.pem")).unwrap();
-    let key = PrivateKeyDer::from_pem_file(sandbox().join("ecr.key")).unwrap();
-    let config = ServerConfig::builder_with_provider(default_provider().into())
-        .with_safe_default_protocol_versions()
-        .unwrap()
-        .with_no_client_auth()
-        .with_single_cert(vec![certificate], key)
-        .unwrap();
-    let listener =
-        Tls(RUNTIME.block_on(TcpListener::bind("127.0.0.1:443")).unwrap(), Arc::new(config).into());
-    RUNTIME.spawn(axum::serve(listener, Router::new().fallback(serve)).into_future());
+    tls::serve(
+        "127.0.0.1:443",
+        &sandbox().join("ecr.pem"),
+        &sandbox().join("ecr.key"),
+        Router::new().fallback(serve),
+    );
 }
 
 async fn serve(request: Request) -> Response {
@@ -89,24 +69,4 @@ async fn serve(request: Request) -> Response {
     }
     head.headers.remove("authorization");
     forward(head, body).await
-}
-
-struct Tls(TcpListener, TlsAcceptor);
-
-impl Listener for Tls {
-    type Addr = SocketAddr;
-    type Io = TlsStream<TcpStream>;
-
-    async fn accept(&mut self) -> (Self::Io, SocketAddr) {
-        loop {
-            let (stream, address) = Listener::accept(&mut self.0).await;
-            if let Ok(stream) = self.1.accept(stream).await {
-                return (stream, address);
-            }
-        }
-    }
-
-    fn local_addr(&self) -> io::Result<SocketAddr> {
-        self.0.local_addr()
-    }
 }

@@ -6,12 +6,12 @@ mod settings;
 
 use std::sync::Arc;
 
-use longshore_oci::{EcrHost, Host, Slots, Store};
+use longshore_oci::{EcrHost, ErrorKind, Host, Repository, Result, Slots, Store};
 use longshore_tasks::Provisioner;
 use repository::Managed;
 pub use settings::{AccessPolicy, LifecyclePolicy, RepositorySettings, ResourceTag};
 
-use crate::Aws;
+use crate::{Aws, sdk::failed};
 
 /// Does nothing, and needs no AWS credentials, until it meets an ECR host.
 pub struct Ecr {
@@ -23,6 +23,21 @@ pub struct Ecr {
 impl Ecr {
     pub fn new(aws: Aws, settings: RepositorySettings) -> Self {
         Self { aws, settings: Arc::new(settings), logins: Slots::default() }
+    }
+
+    /// `None` if the repository has none, does not exist, or is not in ECR.
+    pub async fn lifecycle_policy(&self, repository: &Repository) -> Result<Option<LifecyclePolicy>> {
+        let Some(host) = repository.host().ecr() else { return Ok(None) };
+        let get = client(&self.aws, host).await.get_lifecycle_policy().registry_id(host.account);
+        match get.repository_name(repository.path()).send().await {
+            Ok(found) => Ok(found.lifecycle_policy_text().and_then(|text| text.parse().ok())),
+            Err(error) => {
+                match failed(&format!("read the lifecycle policy of {}", repository.path()), &error) {
+                    error if error.kind() == ErrorKind::NotFound => Ok(None),
+                    error => Err(error),
+                }
+            }
+        }
     }
 }
 

@@ -2,13 +2,17 @@
 
 use std::str::FromStr;
 
+use longshore_oci::Tag;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
+use wildmatch::WildMatch;
 
 /// Keep-tags, and the tags of signatures and referrers.
 const SPARED: [&str; 2] = ["keep-sha", "sha256-"];
 /// More images than a repository can hold.
 const NEVER: u32 = 1_000_000;
+/// As a count of images or of days, this is how people write "keep".
+const FOR_EVER: u64 = 9_999;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
@@ -43,16 +47,37 @@ impl RepositorySettings {
 }
 
 impl LifecyclePolicy {
+    fn in_order(&self) -> Vec<Value> {
+        let mut rules: Vec<_> = self.rules.iter().cloned().map(Value::Object).collect();
+        rules.sort_by_key(|rule| rule["rulePriority"].as_u64());
+        rules
+    }
+
+    /// The priority of the rule that could expire an image with these tags. Only the first rule
+    /// that selects an image has a say.
+    pub fn threat_to(&self, tags: &[Tag]) -> Option<u64> {
+        let selects = |rule: &Value| {
+            let listed = |field: &str| {
+                rule["selection"][field].as_array().into_iter().flatten().filter_map(Value::as_str)
+            };
+            let mut patterns = listed("tagPrefixList")
+                .map(|prefix| format!("{prefix}*"))
+                .chain(listed("tagPatternList").map(Into::into));
+            let has = |pattern: String| tags.iter().any(|tag| WildMatch::new(&pattern).matches(tag.as_str()));
+            rule["selection"]["tagStatus"] != "untagged" && patterns.all(has)
+        };
+        let rule = self.in_order().into_iter().find(selects)?;
+        let never = rule["selection"]["countNumber"].as_u64() >= Some(FOR_EVER);
+        (!never).then(|| rule["rulePriority"].as_u64().unwrap_or_default())
+    }
+
     /// ECR lets no rule expire an image that an earlier rule selects, so ours go first.
     pub(super) fn sparing_what_is_in_use(&self) -> String {
         let spare = |prefix| {
             let selection = json!({"tagStatus": "tagged", "tagPrefixList": [prefix], "countType": "imageCountMoreThan", "countNumber": NEVER});
             json!({"description": "Longshore: workloads depend on these", "selection": selection, "action": {"type": "expire"}})
         };
-        let mut theirs = self.rules.clone();
-        theirs.sort_by_key(|rule| rule.get("rulePriority").and_then(Value::as_u64));
-        let mut rules: Vec<_> =
-            SPARED.map(spare).into_iter().chain(theirs.into_iter().map(Value::Object)).collect();
+        let mut rules: Vec<_> = SPARED.map(spare).into_iter().chain(self.in_order()).collect();
         rules.iter_mut().zip(1..).for_each(|(rule, priority)| rule["rulePriority"] = json!(priority));
         json!({"rules": rules}).to_string()
     }
@@ -102,6 +127,35 @@ impl FromStr for AccessPolicy {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn only_the_first_rule_that_selects_an_image_can_expire_it() {
+        let tags = [
+            Tag::keep(&longshore_oci::Digest::of("a")),
+            "nginx:v1".parse::<longshore_oci::Reference>().unwrap().tag().unwrap().clone(),
+        ];
+        let rule = |priority: u64, mut selection: Value| {
+            selection["countNumber"] = 30.into();
+            json!({"rulePriority": priority, "selection": selection})
+        };
+        let tagged = |field: &str, list: &[&str]| json!({"tagStatus": "tagged", field: list});
+        for (selection, threat) in [
+            (json!({"tagStatus": "untagged"}), None),
+            (json!({"tagStatus": "any"}), Some(7)),
+            (tagged("tagPrefixList", &["v"]), Some(7)),
+            (tagged("tagPrefixList", &["v", "pr-"]), None),
+            (tagged("tagPatternList", &["*"]), Some(7)),
+            (tagged("tagPatternList", &["v"]), None),
+        ] {
+            let policy: LifecyclePolicy =
+                json!({"rules": [rule(7, selection.clone())]}).to_string().parse().unwrap();
+            assert_eq!(policy.threat_to(&tags), threat, "{selection}");
+            assert_eq!(
+                policy.sparing_what_is_in_use().parse::<LifecyclePolicy>().unwrap().threat_to(&tags),
+                None
+            );
+        }
+    }
 
     #[test]
     fn our_rules_come_first_and_the_users_keep_their_order() {

@@ -1,17 +1,31 @@
 //! The thin shell around the API server. Every call has a time limit.
 
+mod access;
+mod named;
 mod observer;
+mod pins;
 mod records;
 mod secrets;
+mod trial;
 mod writer;
 
-use std::{path::Path, time::Duration};
+use std::{
+    collections::BTreeMap,
+    path::Path,
+    sync::{Arc, Mutex, PoisonError},
+    time::Duration,
+};
+
+pub use access::Permission;
 
 use kube::{
+    api::PostParams,
     client::{Body, ClientBuilder},
     config::{KubeConfigOptions, Kubeconfig},
+    runtime::watcher,
 };
 use longshore_oci::text::{causes, printable};
+pub use named::Named;
 pub use observer::Live;
 pub use records::{RecordEvent, Records};
 use serde_json::json;
@@ -24,6 +38,7 @@ const TIMEOUT: Duration = Duration::from_secs(30);
 const SILENCE: Duration = Duration::from_secs(310);
 const PAGE: u32 = 250;
 const MANAGER: &str = "longshore";
+const NO_CRDS: &str = "the cluster lacks Longshore's CRDs; run: longshore crds | kubectl apply -f -";
 
 #[derive(Clone, Debug, thiserror::Error)]
 #[error("{message}")]
@@ -43,6 +58,8 @@ pub enum ErrorKind {
     Conflict,
     /// The server understood, and said no.
     Refused,
+    /// An admission policy would turn the workload's pods away, or they could not pull.
+    Denied,
     Unavailable,
 }
 
@@ -78,6 +95,10 @@ impl Error {
     }
 }
 
+fn options() -> PostParams {
+    PostParams { field_manager: Some(MANAGER.into()), dry_run: false }
+}
+
 async fn call<T>(action: &str, request: impl Future<Output = kube::Result<T>>) -> Result<T, Error> {
     let answer = tokio::time::timeout(TIMEOUT, request).await.map_err(|_| Error::silent(action))?;
     answer.map_err(|error| Error::of(action, &error))
@@ -86,6 +107,8 @@ async fn call<T>(action: &str, request: impl Future<Output = kube::Result<T>>) -
 #[derive(Clone)]
 pub struct Cluster {
     client: kube::Client,
+    /// How often the watch of each resource has broken.
+    restarts: Arc<Mutex<BTreeMap<String, u64>>>,
 }
 
 impl Cluster {
@@ -123,7 +146,26 @@ impl Cluster {
 
     fn with(mut config: kube::Config) -> kube::Result<Self> {
         config.read_timeout = Some(SILENCE);
-        Ok(Self { client: config.try_into()? })
+        Ok(Self { client: config.try_into()?, restarts: Arc::default() })
+    }
+
+    /// The pod's own namespace, or the kubeconfig's.
+    pub fn namespace(&self) -> &str {
+        self.client.default_namespace()
+    }
+
+    /// By the resource's plural name.
+    pub fn watch_restarts(&self) -> BTreeMap<String, u64> {
+        self.restarts.lock().unwrap_or_else(PoisonError::into_inner).clone()
+    }
+
+    /// The watcher starts again by itself.
+    fn watch_broke(&self, plural: &str, error: &watcher::Error) {
+        *self.restarts.lock().unwrap_or_else(PoisonError::into_inner).entry(plural.into()).or_default() += 1;
+        // With 410 the server has only forgotten where we were.
+        if !matches!(error, watcher::Error::WatchError(status) if status.code == 410) {
+            tracing::warn!("cannot watch {plural}, and will retry: {}", printable(&causes(error)));
+        }
     }
 
     /// For a cluster with no kubeconfig. `authority` is base64, and `token` gives each request's.
@@ -157,6 +199,7 @@ impl Cluster {
                 .map_err(|error| unusable(&error))?
                 .with_layer(&sign)
                 .build(),
+            restarts: Arc::default(),
         })
     }
 }

@@ -19,9 +19,9 @@ use longshore_oci::text::causes;
 use serde_json::Value;
 use tokio::{sync::watch, task::JoinSet};
 
-use super::{Cluster, Error, ErrorKind, PAGE, TIMEOUT, call};
+use super::{Cluster, Error, ErrorKind, NO_CRDS, PAGE, TIMEOUT, call};
 use crate::{
-    Kind, Scope, Snapshot,
+    Scope, Snapshot,
     snapshot::{Key, Resource, key},
 };
 
@@ -29,7 +29,8 @@ use crate::{
 pub struct Live {
     pub(super) cluster: Cluster,
     pub(super) shared: Arc<Shared>,
-    feeds: Vec<Feed>,
+    /// Locked only so that this can be shared between threads.
+    feeds: Mutex<Vec<Feed>>,
     tasks: JoinSet<()>,
 }
 
@@ -54,15 +55,11 @@ impl Cluster {
             snapshot: Mutex::new(Snapshot::new(scope.clone())),
             changed: watch::Sender::new(()),
         });
-        let namespaces: BTreeSet<_> = scope.namespaces.iter().map(|name| Some(name.as_str())).collect();
-        let namespaces = if namespaces.is_empty() { [None].into() } else { namespaces };
-        let namespaced =
-            Kind::ALL.map(Resource::Workload).into_iter().chain([Resource::Service, Resource::Ingress]);
-        let feeds = (namespaced
-            .flat_map(|resource| namespaces.iter().map(move |namespace| (resource, *namespace))))
-        .chain([(Resource::Namespace, None), (Resource::Node, None)])
-        .map(|(resource, namespace)| Feed::new(self, resource, namespace).list(&shared));
-        let feeds = try_join_all(feeds).await?.into_iter().flatten().collect();
+        let feeds = scope
+            .resources()
+            .into_iter()
+            .map(|(resource, namespace)| Feed::new(self, resource, namespace).list(&shared));
+        let feeds = Mutex::new(try_join_all(feeds).await?.into_iter().flatten().collect());
         for name in &scope.namespaces {
             self.get_namespace(name, &shared).await?;
         }
@@ -113,7 +110,7 @@ pub(super) fn untyped(mut object: DynamicObject) -> Value {
 }
 
 /// The error for a watcher that could not list.
-pub(super) fn list_error(action: &str, error: &watcher::Error) -> Error {
+fn list_error(action: &str, error: &watcher::Error) -> Error {
     match error {
         watcher::Error::InitialListFailed(error) => Error::of(action, error),
         other => Error::new(ErrorKind::Unavailable, format!("cannot {action}: {}", causes(other))),
@@ -123,14 +120,26 @@ pub(super) fn list_error(action: &str, error: &watcher::Error) -> Error {
 impl Live {
     /// Starts watching.
     pub fn follow(&mut self) {
-        for feed in self.feeds.drain(..) {
-            self.tasks.spawn(feed.follow(self.shared.clone()));
+        for feed in self.feeds.get_mut().unwrap_or_else(PoisonError::into_inner).drain(..) {
+            self.tasks.spawn(feed.follow(self.cluster.clone(), self.shared.clone()));
         }
     }
 
     /// Watches wait while `look` runs.
     pub fn read<T>(&self, look: impl FnOnce(&Snapshot) -> T) -> T {
         look(&self.shared.lock())
+    }
+
+    pub fn cluster(&self) -> &Cluster {
+        &self.cluster
+    }
+
+    /// Takes in our own write at once, so that the next decision does not repeat it.
+    pub(super) fn note(&self, resource: Resource, stored: &Value) {
+        let mut snapshot = self.shared.lock();
+        if !snapshot.is_ahead_of(resource, stored).unwrap_or(resource != Resource::Pin) {
+            snapshot.put(resource, stored, Timestamp::now());
+        }
     }
 
     pub fn changes(&self) -> watch::Receiver<()> {
@@ -161,11 +170,14 @@ impl Feed {
                 Ok(Event::InitDone) => break,
                 Ok(event) => self.take(event, shared),
                 Err(error)
-                    if error.kind == ErrorKind::Forbidden
-                        && !matches!(self.resource, Resource::Workload(_)) =>
+                    if matches!(error.kind, ErrorKind::Forbidden | ErrorKind::NotFound)
+                        && self.resource.is_optional() =>
                 {
                     shared.lock().hidden.insert(self.resource);
                     return Ok(None);
+                }
+                Err(error) if error.kind == ErrorKind::NotFound => {
+                    return Err(Error::new(error.kind, NO_CRDS));
                 }
                 Err(error) => return Err(error),
             }
@@ -174,17 +186,11 @@ impl Feed {
         Ok(Some(self))
     }
 
-    async fn follow(mut self, shared: Arc<Shared>) {
+    async fn follow(mut self, cluster: Cluster, shared: Arc<Shared>) {
         while let Some(event) = self.events.next().await {
             match event {
                 Ok(event) => self.take(event, &shared),
-                // The server has only forgotten where we were, and the watcher lists again.
-                Err(watcher::Error::WatchError(status)) if status.code == 410 => {}
-                Err(error) => tracing::warn!(
-                    "cannot watch {}, and will retry: {}",
-                    self.resource.api().plural,
-                    causes(&error)
-                ),
+                Err(error) => cluster.watch_broke(&self.resource.api().plural, &error),
             }
         }
     }

@@ -3,7 +3,7 @@
 use futures::{StreamExt, stream::BoxStream};
 use kube::{
     Api, Resource, ResourceExt,
-    api::{DeleteParams, ListParams, PostParams, Preconditions},
+    api::{DeleteParams, ListParams, Preconditions},
     core::DeserializeGuard,
     runtime::{
         WatchStreamExt,
@@ -11,7 +11,7 @@ use kube::{
     },
 };
 
-use super::{Cluster, Error, ErrorKind, MANAGER, Note, PAGE, call, observer::list_error};
+use super::{Cluster, Error, ErrorKind, NO_CRDS, Note, PAGE, call, options};
 use crate::crd::MirroredImage;
 
 const LIST: &str = "list MirroredImages";
@@ -44,10 +44,6 @@ fn readable(record: Guarded) -> Option<MirroredImage> {
     record.0.map_err(ignore).ok()
 }
 
-fn options() -> PostParams {
-    PostParams { field_manager: Some(MANAGER.into()), dry_run: false }
-}
-
 impl Records {
     /// Fails with `NotFound` if the custom resource is not installed.
     pub async fn list(&self) -> Result<Vec<MirroredImage>, Error> {
@@ -55,10 +51,7 @@ impl Records {
         let (mut records, mut page) = (Vec::new(), ListParams::default().limit(PAGE));
         loop {
             let list = call(LIST, api.list(&page)).await.map_err(|error| match error.kind {
-                ErrorKind::NotFound => Error::new(
-                    error.kind,
-                    "the cluster lacks Longshore's CRDs; run: longshore crds | kubectl apply -f -",
-                ),
+                ErrorKind::NotFound => Error::new(error.kind, NO_CRDS),
                 _ => error,
             })?;
             records.extend(list.items.into_iter().filter_map(readable));
@@ -73,15 +66,15 @@ impl Records {
     pub fn watch(&self) -> BoxStream<'static, RecordEvent> {
         let api = Api::<Guarded>::all(self.cluster.client.clone());
         let events = watcher(api, watcher::Config::default().page_size(PAGE)).default_backoff();
-        let usable = |event: watcher::Result<Event<Guarded>>| match event {
+        let cluster = self.cluster.clone();
+        let usable = move |event: watcher::Result<Event<Guarded>>| match event {
             Ok(Event::Init) => Some(Event::Init),
             Ok(Event::InitDone) => Some(Event::InitDone),
             Ok(Event::InitApply(record)) => readable(record).map(Event::InitApply),
             Ok(Event::Apply(record)) => readable(record).map(Event::Apply),
             Ok(Event::Delete(record)) => record.0.ok().map(Event::Delete),
-            Err(watcher::Error::WatchError(status)) if status.code == 410 => None,
             Err(error) => {
-                tracing::warn!("{}", list_error("watch MirroredImages", &error));
+                cluster.watch_broke("mirroredimages", &error);
                 None
             }
         };

@@ -8,7 +8,7 @@ use kube::Api;
 use longshore_oci::PullSecrets;
 use longshore_tasks::{PullSecret, SecretSource};
 
-use super::{Cluster, ErrorKind, call};
+use super::{Cluster, Error, call};
 
 #[async_trait]
 impl SecretSource for Cluster {
@@ -20,7 +20,7 @@ impl SecretSource for Cluster {
                 PullSecret::ServiceAccount { namespace, name } => {
                     match self.secrets_of(namespace, name).await {
                         Ok(listed) => names.extend(listed.into_iter().map(|name| (namespace, name))),
-                        Err(problem) => problems.push(problem),
+                        Err(error) => problems.push(error.to_string()),
                     }
                 }
             }
@@ -33,15 +33,12 @@ impl SecretSource for Cluster {
 }
 
 impl Cluster {
-    async fn secrets_of(&self, namespace: &str, account: &str) -> Result<Vec<String>, String> {
+    pub(super) async fn secrets_of(&self, namespace: &str, account: &str) -> Result<Vec<String>, Error> {
         let api = Api::<ServiceAccount>::namespaced(self.client.clone(), namespace);
-        match call(&format!("read ServiceAccount {namespace}/{account}"), api.get(account)).await {
-            Ok(account) => {
-                Ok(account.image_pull_secrets.into_iter().flatten().map(|secret| secret.name).collect())
-            }
-            Err(error) if error.kind == ErrorKind::NotFound => Ok(Vec::new()),
-            Err(error) => Err(error.to_string()),
-        }
+        let account =
+            call(&format!("read ServiceAccount {namespace}/{account}"), api.get_opt(account)).await?;
+        let secrets = account.and_then(|account| account.image_pull_secrets).unwrap_or_default();
+        Ok(secrets.into_iter().map(|secret| secret.name).collect())
     }
 
     async fn add_secret(&self, namespace: &str, name: &str, secrets: &mut PullSecrets) -> Result<(), String> {

@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 use super::{Cluster, Error, ErrorKind, Live, MANAGER, call, observer::untyped};
 use crate::{
     WorkloadId,
-    plan::{Change, Step},
+    plan::{Change, Purpose, Step},
     snapshot::Resource,
     workload::Workload,
 };
@@ -43,16 +43,37 @@ impl Live {
     /// The snapshot shows the result when this returns.
     pub async fn perform(&self, step: &Step) -> Result<(), Error> {
         match step {
-            Step::Move(change) | Step::Halt(change, _) => {
-                if let Some(correction) = change.correction(&self.patch(change).await?)
-                    && let Err(error) = self.patch(&correction).await
-                {
-                    tracing::warn!("a webhook edited the move, so its rollout is not followed: {error}");
-                }
-                Ok(())
-            }
+            Step::Move(change) => self.make(change).await,
+            Step::Halt(change, _) => self.write(change).await,
             Step::Replace { pod, uid, .. } => self.delete(pod, uid).await,
         }
+    }
+
+    async fn make(&self, change: &Change) -> Result<(), Error> {
+        match (self.cluster.try_change(change).await, &change.pin) {
+            (Ok(()), Some(pin)) => self.store_pin(pin, None).await,
+            (Ok(()), None) => match change.displaced_account() {
+                Some(account) => {
+                    let inherited = self.cluster.secrets_of(&change.workload.namespace, account).await?;
+                    self.write(&change.clone().inheriting(inherited)).await
+                }
+                None => self.write(change).await,
+            },
+            // The webhook must hear of it, or it would have the pods turned away.
+            (Err(error), Some(pin)) if error.kind == ErrorKind::Denied && change.purpose == Purpose::Pin => {
+                self.store_pin(pin, Some(error.to_string())).await.and(Err(error))
+            }
+            (Err(error), _) => Err(error),
+        }
+    }
+
+    async fn write(&self, change: &Change) -> Result<(), Error> {
+        if let Some(correction) = change.correction(&self.patch(change).await?)
+            && let Err(error) = self.patch(&correction).await
+        {
+            tracing::warn!("a webhook edited the move, so its rollout is not followed: {error}");
+        }
+        Ok(())
     }
 
     async fn patch(&self, change: &Change) -> Result<Workload, Error> {
@@ -63,11 +84,8 @@ impl Live {
             tracing::warn!("its next server-side apply will need --force-conflicts: {error}");
         }
         let stored = untyped(stored);
-        let (mut snapshot, now) = (self.shared.lock(), Timestamp::now());
-        if snapshot.is_ahead_of(resource, &stored) == Some(false) {
-            snapshot.put(resource, &stored, now);
-        }
-        Ok(Workload::read(id.kind, &stored, now))
+        self.note(resource, &stored);
+        Ok(Workload::read(id.kind, &stored, Timestamp::now()))
     }
 
     async fn delete(&self, pod: &WorkloadId, uid: &str) -> Result<(), Error> {

@@ -1,13 +1,14 @@
 #![expect(clippy::duplicated_attributes, reason = "it takes printer columns of one type for repeats")]
 
 use jiff::Timestamp;
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use kube::CustomResource;
 use longshore_oci::{Digest, Prefix, Reference};
 use longshore_tasks::{Class, Phase, Queue, Replica, TaskStatus};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::condition;
 use crate::plan::Facts;
 
 const READABLE_CHARS: usize = 50;
@@ -108,19 +109,8 @@ impl MirroredImageStatus {
         conditions.extend(failed.then_some(("Failed", true, "CopyFailed", message)));
         let unsigned = self.replica.signature_errors.first();
         conditions.extend(unsigned.map(|cause| ("SignaturesCopied", false, "CopyFailed", cause.clone())));
-        let condition = |(name, holds, reason, message): (&str, bool, &str, String)| {
-            let status = if holds { "True" } else { "False" };
-            let unchanged = self.condition(name).filter(|old| old.status == status);
-            Condition {
-                type_: name.into(),
-                status: status.into(),
-                reason: reason.into(),
-                message,
-                observed_generation: generation,
-                last_transition_time: unchanged.map_or(Time(now), |old| old.last_transition_time.clone()),
-            }
-        };
-        self.conditions = conditions.into_iter().map(condition).collect();
+        self.conditions =
+            conditions.into_iter().map(|new| condition(&self.conditions, new, generation, now)).collect();
         self.size = self.replica.current().and_then(|image| image.size);
         self.observed_generation = generation;
     }

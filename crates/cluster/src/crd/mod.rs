@@ -1,11 +1,36 @@
 //! The custom resources of the `longshore.io` group.
 
+mod image_pin;
 mod mirrored_image;
 
-use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
+pub(crate) use image_pin::{ImagePin, ImagePinStatus, Revision};
+use jiff::Timestamp;
+use k8s_openapi::{
+    apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition,
+    apimachinery::pkg::apis::meta::v1::{Condition, Time},
+};
 use kube::CustomResourceExt;
 pub use mirrored_image::{MirroredImage, MirroredImageSpec, MirroredImageStatus};
 
 pub fn definitions() -> Vec<CustomResourceDefinition> {
-    vec![MirroredImage::crd()]
+    vec![MirroredImage::crd(), ImagePin::crd()]
+}
+
+/// It keeps its transition time from `before` unless it has turned.
+fn condition(
+    before: &[Condition],
+    (name, holds, reason, message): (&str, bool, &str, String),
+    generation: Option<i64>,
+    now: Timestamp,
+) -> Condition {
+    let status = if holds { "True" } else { "False" };
+    let unchanged = before.iter().find(|old| old.type_ == name && old.status == status);
+    Condition {
+        type_: name.into(),
+        status: status.into(),
+        reason: reason.into(),
+        message,
+        observed_generation: generation,
+        last_transition_time: unchanged.map_or(Time(now), |old| old.last_transition_time.clone()),
+    }
 }

@@ -6,6 +6,8 @@ use wildmatch::WildMatch;
 pub struct Filter {
     include: Vec<WildMatch>,
     exclude: Vec<WildMatch>,
+    /// Whole hosts, since a part of a name would let `docker.io.example.com` pass for another.
+    registries: Vec<WildMatch>,
 }
 
 impl Filter {
@@ -14,25 +16,47 @@ impl Filter {
             let given = patterns.iter().map(|pattern| pattern.trim()).filter(|pattern| !pattern.is_empty());
             given.map(|pattern| WildMatch::new_case_insensitive(&format!("*{pattern}*"))).collect()
         };
-        Self { include: compile(include), exclude: compile(exclude) }
+        Self { include: compile(include), exclude: compile(exclude), registries: Vec::new() }
+    }
+
+    /// Admits only these registries, if any is given.
+    pub fn within(self, hosts: &[String]) -> Self {
+        Self { registries: hosts.iter().map(|host| WildMatch::new_case_insensitive(host)).collect(), ..self }
     }
 
     /// Whether an image that goes by these names is wanted. An exclusion beats an inclusion.
     pub fn admits<'a>(&self, names: impl IntoIterator<Item = &'a Reference>) -> bool {
-        if self.include.is_empty() && self.exclude.is_empty() {
+        if self.include.is_empty() && self.exclude.is_empty() && self.registries.is_empty() {
             return true;
         }
-        let names: Vec<_> = names.into_iter().map(Reference::to_string).collect();
-        let any = |patterns: &[WildMatch]| {
-            patterns.iter().any(|pattern| names.iter().any(|name| pattern.matches(name)))
+        let spell = |name: &Reference| (name.to_string(), name.repository().host().to_string());
+        let (names, hosts): (Vec<_>, Vec<_>) = names.into_iter().map(spell).unzip();
+        let any = |patterns: &[WildMatch], texts: &[String]| {
+            patterns.iter().any(|pattern| texts.iter().any(|text| pattern.matches(text)))
         };
-        (self.include.is_empty() || any(&self.include)) && !any(&self.exclude)
+        (self.registries.is_empty() || any(&self.registries, &hosts))
+            && (self.include.is_empty() || any(&self.include, &names))
+            && !any(&self.exclude, &names)
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn an_allowed_registry_is_a_whole_host() {
+        let filter = Filter::default().within(&["docker.io".into(), "*.gcr.io".into()]);
+        for (image, admitted) in [
+            ("nginx", true),
+            ("eu.gcr.io/a", true),
+            ("docker.io.example.com/a", false),
+            ("example.com/docker.io/a", false),
+            ("example.com/a.gcr.io", false),
+        ] {
+            assert_eq!(filter.admits([&image.parse().unwrap()]), admitted, "{image}");
+        }
+    }
 
     #[test]
     fn exclusions_win_and_an_empty_pattern_is_no_pattern() {

@@ -18,7 +18,7 @@ pub enum Guard {
 impl Guard {
     pub const ALL: &[Self] = &[Self::Owned, Self::Downtime, Self::KubeSystem, Self::Longshore, Self::Mirror];
 
-    fn objection(self, subject: &Subject<'_>, servers: &BTreeSet<&WorkloadId>) -> Option<(Code, String)> {
+    fn objection(self, subject: &Subject<'_>, servers: &BTreeSet<WorkloadId>) -> Option<(Code, String)> {
         let root = subject.root;
         let when = |applies: bool, code, cause: &str| applies.then(|| (code, cause.to_owned()));
         match self {
@@ -45,14 +45,16 @@ impl Guard {
     }
 }
 
-/// The first guard that stands. On the way back to the source, only downtime matters.
+/// The first guard that stands. On the way back to the source, only downtime matters; at admission,
+/// nothing restarts and so it does not.
 pub(super) fn check(
     subject: &Subject<'_>,
     policy: &Policy,
-    servers: &BTreeSet<&WorkloadId>,
+    servers: &BTreeSet<WorkloadId>,
 ) -> Result<(), Reason> {
     let stands = |guard: &&Guard| {
-        !policy.lifted.contains(guard) && (policy.to.is_some() || **guard == Guard::Downtime)
+        let matters = if **guard == Guard::Downtime { !policy.admission } else { policy.to.is_some() };
+        matters && !policy.lifted.contains(guard)
     };
     let objection =
         Guard::ALL.iter().filter(stands).find_map(|guard| Some((guard, guard.objection(subject, servers)?)));

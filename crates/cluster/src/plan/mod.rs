@@ -3,11 +3,16 @@
 //! [`demand`] says what must be known about which images. Given those [`Facts`], the planner
 //! gives each workload a verdict, and the [`Gate`] lets a few of the moves through.
 
+mod admission;
+mod census;
 mod change;
+mod contest;
+mod fallback;
 mod gate;
 mod guards;
 mod needs;
 mod pin;
+mod pinning;
 mod planner;
 mod progress;
 mod reason;
@@ -16,16 +21,21 @@ mod tests;
 
 use std::collections::{BTreeMap, BTreeSet};
 
-pub use change::{Change, Edit};
-pub use gate::{Gate, Limits, Round, Standing, Step};
+pub use admission::{Rewritten, admit};
+pub use census::{Census, census};
+pub(crate) use change::Trial;
+pub use change::{Change, Edit, Purpose};
+pub use fallback::Patience;
+pub use gate::{Conditions, Gate, Limits, Round, Standing, Step};
 pub use guards::Guard;
 use jiff::Timestamp;
 use longshore_oci::{Prefix, Reference};
 use longshore_tasks::Replica;
 pub use needs::{Demand, Need, demand};
+pub use planner::Servers;
 pub use reason::{Code, Reason};
 
-use crate::discovery::Filter;
+use crate::{Snapshot, Subject, discovery::Filter, workload::Slot};
 
 #[derive(Clone, Debug)]
 #[non_exhaustive]
@@ -39,11 +49,40 @@ pub struct Policy {
     pub private: bool,
     /// Whether images that are in ECR already are mirrored too.
     pub external: bool,
+    /// Whether pods are rewritten as they are made, instead of workloads being patched.
+    pub admission: bool,
+    /// A Secret, in each workload's namespace, that nodes need to pull from the mirror.
+    pub pull_secret: Option<String>,
+    /// Whether a rewritten pod is put to the cluster's admission policies first.
+    pub trial: bool,
+    /// Set for a scheduler, which nobody watches: it falls back by itself, and gives up a fight.
+    pub unattended: Option<Patience>,
 }
 
 impl Policy {
     pub fn new(to: Option<Prefix>, filter: Filter) -> Self {
-        Self { to, filter, lifted: BTreeSet::new(), private: false, external: false }
+        let (lifted, private, external, admission, pull_secret, unattended) = Default::default();
+        Self { to, filter, lifted, private, external, admission, pull_secret, trial: true, unattended }
+    }
+
+    /// The snapshot's subjects, and the pods that cannot pull and may be mended where they stand.
+    fn subjects<'a>(&self, snapshot: &'a Snapshot) -> Vec<Subject<'a>> {
+        let mut subjects = snapshot.subjects();
+        let Some(to) = self.to.as_ref().filter(|_| self.unattended.is_some()) else { return subjects };
+        let mut strays = BTreeMap::new();
+        for subject in &subjects {
+            let ours = |slot: &Slot| slot.pull_error.is_some() && (self.admission || slot.is_in(to));
+            let pods = subject.pods.iter().filter(|pod| pod.slots.iter().any(ours));
+            strays.extend(pods.map(|pod| (&pod.id, subject.only(pod))));
+        }
+        subjects.iter().for_each(|subject| drop(strays.remove(subject.id())));
+        subjects.extend(strays.into_values());
+        subjects
+    }
+
+    /// Whether a decision about `subject` goes into an `ImagePin`, and not into its own spec.
+    fn pins(&self, subject: &Subject<'_>) -> bool {
+        self.admission && subject.workload.pod().is_none()
     }
 
     /// Why `source` is not copied, whoever uses it.

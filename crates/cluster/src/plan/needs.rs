@@ -7,13 +7,13 @@ use longshore_oci::{Digest, Prefix, Reference};
 use longshore_tasks::{PullSecret, Replicate};
 
 use super::{
-    Code, Facts, Policy, Reason,
+    Code, Facts, Policy, Reason, fallback,
     pin::Pin,
     planner::{self, Servers},
 };
 use crate::{
     Snapshot, Subject,
-    workload::{PullPolicy, Slot, Workload},
+    workload::{PullPolicy, Slot, Workload, marks::Entry},
 };
 
 /// What all the users of one source reference need of it.
@@ -59,6 +59,8 @@ pub struct Demand {
     pub needs: BTreeMap<Reference, Need>,
     /// Images that are in use only by what is left alone.
     pub skipped: BTreeMap<Reference, Reason>,
+    /// Digests that workloads would fall back to, if their sources were known to have them.
+    pub fallbacks: BTreeMap<Reference, BTreeSet<PullSecret>>,
 }
 
 /// An image that a subject uses and that Longshore looks after.
@@ -81,7 +83,8 @@ pub(super) struct Wants<'a> {
 
 pub fn demand(snapshot: &Snapshot, policy: &Policy) -> Demand {
     let (mut demand, servers) = (Demand::default(), Servers::new(snapshot, policy));
-    for subject in snapshot.subjects() {
+    for subject in policy.subjects(snapshot) {
+        let secrets = || subject.workload.pull_secrets.iter().filter(|_| policy.private).cloned();
         let wants = Wants::of(&subject, policy);
         let moving = planner::movable(&subject, &wants, policy, &servers).unwrap_or_default();
         // Going back concerns only what is about to move.
@@ -91,12 +94,18 @@ pub fn demand(snapshot: &Snapshot, policy: &Policy) -> Demand {
             let need = demand.needs.entry(want.source.clone()).or_default();
             need.running.extend(want.pin.digests().into_iter().cloned());
             need.elsewhere.extend(want.mirrored.filter(|_| !want.is_in_place(policy)).cloned());
-            need.pull_secrets
-                .extend(subject.workload.pull_secrets.iter().filter(|_| policy.private).cloned());
+            need.pull_secrets.extend(secrets());
             need.urgent |= subject.cannot_pull();
             if moves {
                 need.fresh_since = need.fresh_since.max(subject.workload.seen_at);
             }
+        }
+        for retreat in fallback::retreats(&subject, policy) {
+            // The mirror may have lost it, and a new copy would spare the workload a rollout.
+            if let Some(need) = retreat.entry.source().and_then(|source| demand.needs.get_mut(&source)) {
+                need.fresh_since = need.fresh_since.max(retreat.doubted);
+            }
+            demand.fallbacks.entry(retreat.entry.mirrored).or_default().extend(secrets());
         }
         demand.skipped.extend(wants.left);
     }
@@ -116,37 +125,54 @@ impl<'a> Wants<'a> {
     pub(super) fn of(subject: &Subject<'a>, policy: &Policy) -> Self {
         let (mut wants, workload) = (Self::default(), subject.workload);
         for slot in &workload.slots {
-            let entry = workload.entry(slot);
-            let source = entry.map_or(slot.image.clone(), |entry| entry.original.parse().ok());
-            if let Some(source) = source.and_then(|source| wants.admit(subject, policy, slot, source)) {
-                let pin = Pin::of(subject, slot, &source);
+            let entry =
+                workload.entry(slot).or_else(|| subject.pinned(slot).filter(|_| policy.pins(subject)));
+            if let Some(source) = wants.admit(subject, policy, slot, entry) {
+                let pin = match policy.admission {
+                    true => Pin::at_admission(subject, slot, &source),
+                    false => Pin::of(subject, slot, &source),
+                };
                 wants.own.push(Want { slot, source, pin, mirrored: entry.map(|entry| &entry.mirrored) });
             }
         }
         let slots = subject.pods.iter().flat_map(|pod| pod.slots.iter().map(move |slot| (*pod, slot)));
-        for (pod, slot) in
-            slots.filter(|(pod, slot)| !accounts_for(workload, slot) && pod.entry(slot).is_none())
-        {
-            if let Some(source) =
-                slot.image.clone().and_then(|source| wants.admit(subject, policy, slot, source))
-            {
-                let pin = Pin::running(subject, &[(pod, slot)])
-                    .filter(|_| source.digest().is_none())
-                    .unwrap_or(Pin::Tag);
-                wants.others.push(Want { slot, source, pin, mirrored: None });
+        for (pod, slot) in slots.filter(|(_, slot)| !accounts_for(workload, slot)) {
+            match pod.entry(slot) {
+                Some(entry) => wants.keep(subject, policy, slot, entry),
+                None if let Some(source) = wants.admit(subject, policy, slot, None) => {
+                    let pin = Pin::running(subject, &[(pod, slot)]).filter(|_| source.digest().is_none());
+                    wants.others.push(Want { slot, source, pin: pin.unwrap_or(Pin::Tag), mirrored: None });
+                }
+                None => {}
+            }
+        }
+        // An undo comes back to these, which the tag may no longer name.
+        let previous = subject.snapshot.pin_of(workload).and_then(|pin| pin.previous.as_ref());
+        for (key, entry) in previous.iter().flat_map(|previous| &previous.images) {
+            if let Some(slot) = workload.slot(key).filter(|slot| slot.text == entry.original) {
+                wants.keep(subject, policy, slot, entry);
             }
         }
         wants
     }
 
-    /// Gives `source` back unless it is left alone.
+    fn keep(&mut self, subject: &Subject<'_>, policy: &Policy, slot: &'a Slot, entry: &'a Entry) {
+        if let Some((source, digest)) =
+            self.admit(subject, policy, slot, Some(entry)).zip(entry.mirrored.digest())
+        {
+            self.others.push(Want { slot, source, pin: Pin::Exact(digest), mirrored: Some(&entry.mirrored) });
+        }
+    }
+
+    /// The source of a slot's image, unless it is left alone.
     fn admit(
         &mut self,
         subject: &Subject<'_>,
         policy: &Policy,
         slot: &Slot,
-        source: Reference,
+        entry: Option<&Entry>,
     ) -> Option<Reference> {
+        let source = entry.map_or(slot.image.clone(), Entry::source)?;
         let reason = match &policy.to {
             _ if !policy.filter.admits([&source]) => return None,
             None => return Some(source),

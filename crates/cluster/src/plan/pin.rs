@@ -68,6 +68,22 @@ impl<'a> Pin<'a> {
             .unwrap_or(Self::Tag)
     }
 
+    /// The same at admission, where the template stays as it is and its pods keep to one digest.
+    pub(super) fn at_admission(subject: &Subject<'a>, slot: &'a Slot, source: &Reference) -> Self {
+        let held = slot.image.as_ref().and_then(Reference::digest);
+        if let Some(digest) = subject.pinned(slot).and_then(|entry| entry.mirrored.digest()).or(held) {
+            return Self::Exact(digest);
+        }
+        let mut peers: Vec<_> =
+            subject.peers().into_iter().filter_map(|pod| Some((pod, pod.slot(&slot.key)?))).collect();
+        let given =
+            peers.iter().filter_map(|(pod, its)| pod.entry(its)).find(|entry| entry.original == slot.text);
+        peers.retain(|(_, its)| its.image.as_ref() == Some(source));
+        (given.and_then(|entry| entry.mirrored.digest()).map(Self::Exact))
+            .or_else(|| Self::running(subject, &peers))
+            .unwrap_or(Self::Tag)
+    }
+
     /// What these pods' slots run, if any has started.
     pub(super) fn running(subject: &Subject<'a>, slots: &[(&'a Workload, &'a Slot)]) -> Option<Self> {
         let run = |(pod, slot): &(&'a Workload, &'a Slot)| match &slot.status {

@@ -9,6 +9,7 @@ use super::{
     Change, Code, Facts, Knowledge, Policy, Reason, guards,
     needs::{Want, Wants},
     pin::{Pin, alike},
+    pinning,
 };
 use crate::{
     Kind, Snapshot, Subject, WorkloadId,
@@ -29,18 +30,18 @@ pub(super) enum Verdict {
 }
 
 /// The workloads that serve the mirror.
-pub(super) struct Servers<'a>(BTreeSet<&'a WorkloadId>);
+pub struct Servers(pub(super) BTreeSet<WorkloadId>);
 
-impl<'a> Servers<'a> {
-    pub(super) fn new(snapshot: &'a Snapshot, policy: &Policy) -> Self {
-        Self(policy.to.as_ref().map(|to| snapshot.servers_of(to.host())).unwrap_or_default())
+impl Servers {
+    pub fn new(snapshot: &Snapshot, policy: &Policy) -> Self {
+        Self(policy.to.iter().flat_map(|to| snapshot.servers_of(to.host())).cloned().collect())
     }
 }
 
 pub(super) fn plan(
     subject: &Subject<'_>,
     policy: &Policy,
-    servers: &Servers<'_>,
+    servers: &Servers,
     known: &Knowledge,
     now: Timestamp,
 ) -> Verdict {
@@ -50,7 +51,7 @@ pub(super) fn plan(
 fn try_plan(
     subject: &Subject<'_>,
     policy: &Policy,
-    servers: &Servers<'_>,
+    servers: &Servers,
     known: &Knowledge,
     now: Timestamp,
 ) -> Result<Verdict, Reason> {
@@ -75,7 +76,11 @@ fn try_plan(
     if let Some(image) = waiting {
         return Ok(Verdict::Wait(image));
     }
-    let change = Change::moving(subject, policy.to.as_ref(), entries, notes, now);
+    if policy.pins(subject) {
+        return pinning::change(subject, policy, entries, now)
+            .map(|change| Verdict::Change(change.noting(notes)));
+    }
+    let change = Change::moving(subject, policy, entries, now).noting(notes);
     // The user's rollout asked for the newest push, and is owed it when the source is back.
     let unanswered = |want: &&Want<'_>| known.get(&want.source)?.replica.source_error.as_ref();
     match moving.iter().find_map(unanswered).filter(|_| change.edits.is_empty()) {
@@ -90,7 +95,7 @@ pub(super) fn movable<'w, 'a>(
     subject: &Subject<'a>,
     wants: &'w Wants<'a>,
     policy: &Policy,
-    servers: &Servers<'_>,
+    servers: &Servers,
 ) -> Result<Vec<&'w Want<'a>>, Reason> {
     let workload = subject.workload;
     if let Err(cause) = &workload.record {
@@ -99,8 +104,14 @@ pub(super) fn movable<'w, 'a>(
             .because(format!("its {annotation} cannot be read ({cause}); mend or remove it")));
     }
     let refreshes = |want: &Want<'_>| policy.to.is_some() && matches!(want.pin, Pin::Fresh { .. });
-    let mut moving: Vec<_> =
-        wants.own.iter().filter(|want| !want.is_in_place(policy) || refreshes(want)).collect();
+    let changes = |want: &&Want<'_>| match policy.pins(subject) {
+        // A pin cannot overrule what an earlier patch wrote.
+        true => {
+            workload.entry(want.slot).is_none() && (!want.is_in_place(policy) || pinning::is_due(subject))
+        }
+        false => !want.is_in_place(policy) || refreshes(want),
+    };
+    let mut moving: Vec<_> = wants.own.iter().filter(changes).collect();
     let invalid = workload
         .slots
         .iter()
@@ -115,7 +126,10 @@ pub(super) fn movable<'w, 'a>(
         return Ok(moving);
     }
     if workload.id.kind == Kind::Job {
-        return Err(Code::Immutable.because("a Job's template cannot be changed"));
+        return Err(Code::Immutable.because(match policy.admission {
+            true => "a Job has no pin; its pods are rewritten as they are made",
+            false => "a Job's template cannot be changed",
+        }));
     }
     moving.retain(|want| workload.pod().is_none() || cannot_start(workload, want.slot));
     if moving.is_empty() {
@@ -128,15 +142,15 @@ pub(super) fn movable<'w, 'a>(
         |want: &&Want<'_>| want.slot.policy == PullPolicy::Always && matches!(want.pin, Pin::Running(_));
     let rolling =
         workload.replicas().is_some_and(|replicas| !replicas.is_updated()) && !subject.cannot_pull();
-    if rolling && moving.iter().any(overtakes) {
+    if rolling && !policy.admission && moving.iter().any(overtakes) {
         return Err(Code::MidRollout.because("it is in the middle of a rollout"));
     }
     Ok(moving)
 }
 
 /// Whether a pod's container is held up, as opposed to started or about to start at any moment.
-fn cannot_start(pod: &Workload, slot: &Slot) -> bool {
-    let failing = |slot: &Slot| matches!(slot.status, Status::PullFailed(_));
+pub(super) fn cannot_start(pod: &Workload, slot: &Slot) -> bool {
+    let failing = |slot: &Slot| slot.status == Status::PullFailed;
     let unscheduled = pod.pod().is_some_and(|pod| pod.node.is_none());
     let behind_init = pod.slots.iter().any(|other| other.role == Role::Init && failing(other));
     matches!(slot.role, Role::Init | Role::Container)
@@ -175,7 +189,7 @@ fn at_rest(workload: &Workload, wants: Wants<'_>, policy: &Policy) -> Verdict {
     }
 }
 
-fn to_mirror(
+pub(super) fn to_mirror(
     subject: &Subject<'_>,
     want: &Want<'_>,
     to: &Prefix,
@@ -184,6 +198,13 @@ fn to_mirror(
 ) -> Result<Option<Entry>, Reason> {
     let source = &want.source;
     let Some(image) = want.pin.choose(source, facts)? else { return Ok(None) };
+    let mirrored = source.pinned_in(to.repository(source.repository()), image.digest.clone());
+    let in_use = want.mirrored.or_else(|| Some(&subject.pinned(want.slot)?.mirrored)) == Some(&mirrored);
+    if let Some(cause) = facts.replica.signature_errors.first().filter(|_| !in_use) {
+        return Err(Code::Unsigned.because(format!(
+            "a signature of {source} is not in the mirror, so a policy might deny it ({cause}); mend that, or use --no-signatures"
+        )));
+    }
     // This run's copy, or an earlier one that was adopted, may have been narrowed.
     if image.digest != image.source_digest || facts.replica.source_error.is_some() {
         check_platforms(subject, want, image)?;
@@ -209,8 +230,8 @@ fn to_mirror(
         }
         _ => {}
     }
-    let mirrored = source.pinned_in(to.repository(source.repository()), image.digest.clone());
-    Ok(Some(Entry { original: original(subject, want), mirrored }))
+    let source_digest = Some(image.source_digest.clone()).filter(|digest| *digest != image.digest);
+    Ok(Some(Entry { original: original(subject, want), mirrored, source_digest }))
 }
 
 fn check_platforms(subject: &Subject<'_>, want: &Want<'_>, image: &Image) -> Result<(), Reason> {
@@ -249,7 +270,7 @@ fn to_source(
             ));
         }
     }
-    Ok(Some(Entry { original: original(subject, want), mirrored: mirrored.clone() }))
+    Ok(Some(Entry { original: original(subject, want), mirrored: mirrored.clone(), source_digest: None }))
 }
 
 fn original(subject: &Subject<'_>, want: &Want<'_>) -> String {

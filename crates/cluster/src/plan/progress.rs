@@ -5,7 +5,7 @@ use longshore_oci::{Prefix, Reference};
 
 use crate::{
     Kind, Subject,
-    workload::{Role, Slot, State, Status, Workload, marks::Rollout},
+    workload::{Role, Slot, State, Workload, marks::Rollout},
 };
 
 /// With its old pods gone, a workload's troubles are blamed on its move for this many timeouts.
@@ -20,10 +20,11 @@ pub(super) enum Progress<'a> {
     PullFailed(&'a str),
 }
 
-/// The last move to `to`, unless the user has changed the workload since.
+/// The last move to `to`, or the fallback from there, unless the user has changed the workload since.
 pub(super) fn rollout<'a>(subject: &Subject<'a>, to: Option<&Prefix>) -> Option<&'a Rollout> {
-    let ours = |rollout: &&Rollout| rollout.to.as_ref() == to && !subject.workload.was_edited();
-    subject.workload.record()?.rollout.as_ref().filter(ours).filter(|_| to.is_none() || !subject.is_skipped())
+    let record = subject.workload.record().filter(|_| to.is_none() || !subject.is_skipped())?;
+    let ours = |rollout: &&Rollout| if record.fell_back() { to.is_some() } else { rollout.to.as_ref() == to };
+    record.rollout.as_ref().filter(ours).filter(|_| !subject.workload.was_edited())
 }
 
 /// The pods' slots that have an image which the move set.
@@ -36,6 +37,11 @@ fn moved<'a>(subject: &Subject<'a>, rollout: &Rollout) -> Vec<&'a Slot> {
 /// Whether one of its pods shows that nodes can pull from where it went.
 pub(super) fn proves(subject: &Subject<'_>, rollout: &Rollout) -> bool {
     moved(subject, rollout).iter().any(|slot| slot.has_started())
+}
+
+/// The same, for pods that the webhook rewrote.
+pub(super) fn runs_from(subject: &Subject<'_>, mirror: &Prefix) -> bool {
+    subject.pods.iter().flat_map(|pod| &pod.slots).any(|slot| slot.has_started() && slot.is_in(mirror))
 }
 
 pub(super) fn of<'a>(
@@ -90,7 +96,7 @@ fn is_replaced(workload: &Workload, pod: &Workload) -> bool {
 
 /// A pod that was patched in place still reports its old image's failure for a moment.
 fn failure<'a>(workload: &Workload, rollout: &Rollout, slot: &'a Slot) -> Option<&'a str> {
-    let Status::PullFailed(message) = &slot.status else { return None };
+    let message = slot.pull_error.as_deref().filter(|_| !slot.has_started())?;
     if workload.pod().is_none() {
         return Some(message);
     }
@@ -119,16 +125,14 @@ pub(super) fn stranded<'a>(
         left.into_iter().chain(undone).filter(|(at, _)| observed && now.duration_since(*at) < timeout);
     let abandoned: Vec<_> = abandoned.flat_map(|(_, images)| images).collect();
     let fails = |slot: &Slot| {
-        matches!(slot.status, Status::PullFailed(_))
+        slot.pull_error.is_some()
             && abandoned.contains(&(&slot.key, &slot.text))
             && workload.slot(&slot.key).is_some_and(|own| own.text != slot.text)
     };
     let expendable = |pod: &Workload| match workload.id.kind {
         // Its rollout would replace the pod anyway.
         Kind::StatefulSet => is_replaced(workload, pod),
-        Kind::ReplicaSet | Kind::ReplicationController => {
-            !pod.slots.iter().any(|slot| slot.role == Role::Container && slot.has_started())
-        }
+        Kind::ReplicaSet | Kind::ReplicationController => !pod.is_running(),
         _ => false,
     };
     subject.pods.iter().copied().filter(|pod| pod.slots.iter().any(fails) && expendable(pod)).collect()

@@ -28,6 +28,11 @@ pub enum Code {
     ImageUnavailable,
     DigestGone,
     PlatformMissing,
+    Unsigned,
+    Denied,
+    Contested,
+    FellBack,
+    CannotPull,
     Refused,
     Stuck,
     Halted,
@@ -40,7 +45,7 @@ pub struct Reason {
 }
 
 impl Code {
-    pub(crate) fn because(self, message: impl Into<String>) -> Reason {
+    pub fn because(self, message: impl Into<String>) -> Reason {
         Reason { code: self, message: message.into() }
     }
 
@@ -55,6 +60,10 @@ impl Code {
                 | ImageUnavailable
                 | DigestGone
                 | PlatformMissing
+                | Unsigned
+                | Denied
+                | Contested
+                | CannotPull
                 | Refused
                 | Stuck
                 | Halted
@@ -74,6 +83,7 @@ impl Code {
                 | Immutable
                 | Started
                 | MidRollout
+                | FellBack
                 | Halted
         )
     }

@@ -1,11 +1,13 @@
 //! The cluster as last seen.
 
+mod admission;
 mod routes;
 mod selector;
 mod subject;
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use admission::Admission;
 use jiff::Timestamp;
 use kube::core::{ApiResource, GroupVersionKind};
 use longshore_oci::{Platform, Prefix};
@@ -14,10 +16,9 @@ pub use selector::Selector;
 use serde_json::Value;
 pub use subject::Subject;
 
-use crate::workload::{
-    Kind, Labels, Workload, WorkloadId, labels,
-    marks::{self, Images},
-    text,
+use crate::{
+    crd::{ImagePin, MirroredImage},
+    workload::{Kind, Labels, Workload, WorkloadId, labels, marks, text},
 };
 
 /// The part of a cluster that a command looks at.
@@ -27,6 +28,8 @@ pub struct Scope {
     pub namespaces: Vec<String>,
     pub labels: Option<Selector>,
     pub namespace_labels: Option<Selector>,
+    /// Whether to include what rewriting at admission rests on, which needs the CRDs.
+    pub admission: bool,
 }
 
 /// What a snapshot is made of.
@@ -37,18 +40,45 @@ pub(crate) enum Resource {
     Node,
     Service,
     Ingress,
+    Pin,
+    Record,
+    Policy,
+    Webhook,
+}
+
+impl Scope {
+    /// Each resource, with the namespace to look in or `None` for all.
+    pub(crate) fn resources(&self) -> Vec<(Resource, Option<&str>)> {
+        use Resource::*;
+        let namespaces: BTreeSet<_> = self.namespaces.iter().map(|name| Some(name.as_str())).collect();
+        let namespaces = if namespaces.is_empty() { [None].into() } else { namespaces };
+        let namespaced = Kind::ALL.map(Workload).into_iter().chain([Service, Ingress, Pin]);
+        (namespaced.flat_map(|resource| namespaces.iter().map(move |namespace| (resource, *namespace))))
+            .chain([Namespace, Node, Record, Policy, Webhook].map(|resource| (resource, None)))
+            .filter(|(resource, _)| self.admission || !matches!(resource, Pin | Record | Policy | Webhook))
+            .collect()
+    }
 }
 
 impl Resource {
     pub(crate) fn api(self) -> ApiResource {
         let (group, kind) = match self {
             Self::Workload(kind) => return kind.resource(),
+            Self::Pin => return ApiResource::erase::<ImagePin>(&()),
+            Self::Record => return ApiResource::erase::<MirroredImage>(&()),
             Self::Namespace => ("", "Namespace"),
             Self::Node => ("", "Node"),
             Self::Service => ("", "Service"),
             Self::Ingress => ("networking.k8s.io", "Ingress"),
+            Self::Policy => ("admissionregistration.k8s.io", "ValidatingAdmissionPolicy"),
+            Self::Webhook => ("admissionregistration.k8s.io", "ValidatingWebhookConfiguration"),
         };
         ApiResource::from_gvk(&GroupVersionKind::gvk(group, "v1", kind))
+    }
+
+    /// Whether Longshore can carry on, with fewer safeguards, if it cannot be listed.
+    pub(crate) fn is_optional(self) -> bool {
+        !matches!(self, Self::Workload(_) | Self::Pin | Self::Record)
     }
 }
 
@@ -73,6 +103,7 @@ pub struct Snapshot {
     nodes: BTreeMap<String, Option<Platform>>,
     services: BTreeMap<Key, Service>,
     ingresses: BTreeMap<Key, Ingress>,
+    admission: Admission,
     /// What this account may not list.
     pub(crate) hidden: BTreeSet<Resource>,
 }
@@ -88,10 +119,7 @@ impl Snapshot {
         match resource {
             Resource::Workload(kind) => {
                 let mut new = Workload::read(kind, object, now);
-                let unedited = Images::new();
-                let same = |old: &&Workload| {
-                    old.uid == new.uid && old.fingerprint(&unedited) == new.fingerprint(&unedited)
-                };
+                let same = |old: &&Workload| old.uid == new.uid && old.has_template_of(&new);
                 new.seen_at = self.workloads.get(&new.id).filter(same).map_or(now, |old| old.seen_at);
                 self.workloads.insert(new.id.clone(), new);
                 true
@@ -109,16 +137,24 @@ impl Snapshot {
             }
             Resource::Service => replace(&mut self.services, key, Service::read(object)),
             Resource::Ingress => replace(&mut self.ingresses, key, Ingress::read(object)),
+            _ => self.admission.put(resource, key, object),
         }
     }
 
     /// Whether `object` is no later than the version held, or `None` if none is. Our own writes
     /// are taken in at once, so a watch can bring older news.
     pub(crate) fn is_ahead_of(&self, resource: Resource, object: &Value) -> Option<bool> {
-        let (Resource::Workload(kind), (namespace, name)) = (resource, key(object)) else { return None };
-        let held = self.workloads.get(&WorkloadId { kind, namespace, name })?;
-        let versions =
-            [&held.resource_version, text(&object["metadata"]["resourceVersion"])].map(str::parse::<u128>);
+        let (namespace, name) = key(object);
+        let held = match resource {
+            Resource::Workload(kind) => {
+                &self.workloads.get(&WorkloadId { kind, namespace, name })?.resource_version
+            }
+            Resource::Pin => {
+                self.admission.pins.get(&(namespace, name))?.metadata.resource_version.as_ref()?
+            }
+            _ => return None,
+        };
+        let versions = [held, text(&object["metadata"]["resourceVersion"])].map(str::parse::<u128>);
         Some(matches!(versions, [Ok(held), Ok(offered)] if held >= offered))
     }
 
@@ -131,6 +167,7 @@ impl Snapshot {
             Resource::Node => drop(self.nodes.remove(&key.1)),
             Resource::Service => drop(self.services.remove(&key)),
             Resource::Ingress => drop(self.ingresses.remove(&key)),
+            _ => self.admission.remove(resource, key),
         }
     }
 
@@ -158,6 +195,7 @@ impl Snapshot {
             Resource::Node => self.nodes.keys().map(global).collect(),
             Resource::Service => self.services.keys().cloned().collect(),
             Resource::Ingress => self.ingresses.keys().cloned().collect(),
+            _ => self.admission.keys(resource),
         }
     }
 
@@ -183,7 +221,10 @@ impl Snapshot {
             Resource::Service | Resource::Ingress => {
                 Some("a workload that serves the mirror may not be recognised")
             }
-            Resource::Workload(_) => None,
+            Resource::Policy | Resource::Webhook => {
+                Some("an image is rewritten only where it has been tried")
+            }
+            Resource::Workload(_) | Resource::Pin | Resource::Record => None,
         };
         let describe =
             |r: &Resource| Some(format!("this account may not list {}, so {}", r.api().plural, cost(*r)?));

@@ -3,7 +3,14 @@
 use std::collections::BTreeMap;
 
 use super::{Resource, Snapshot};
-use crate::workload::{Kind, Slot, Status, Workload, WorkloadId, marks::Images};
+use crate::workload::{
+    Kind, Slot, Status, Workload, WorkloadId,
+    marks::{Entry, Images},
+};
+
+const DEPLOYMENT_REVISION: &str = "pod-template-hash";
+/// A long name is cut short in its pods' names, but never to less than this.
+const SHARED_NAME_CHARS: usize = 48;
 
 /// A workload that is decided on as one, with its live pods.
 pub struct Subject<'a> {
@@ -42,6 +49,36 @@ impl Snapshot {
             }
         }
         subjects.into_values().collect()
+    }
+
+    /// For a pod that is about to be made, unless it is out of scope or its workload is unknown.
+    pub(crate) fn subject_for<'a>(&'a self, pod: &'a Workload) -> Option<Subject<'a>> {
+        // A ReplicaSet may make its first pods before it has been seen here.
+        let deployment = || {
+            let hash = pod.labels.get(DEPLOYMENT_REVISION)?;
+            let name = pod.owner.as_ref()?.name.strip_suffix(hash)?.strip_suffix('-')?.into();
+            self.workloads.get(&WorkloadId {
+                kind: Kind::Deployment,
+                namespace: pod.id.namespace.clone(),
+                name,
+            })
+        };
+        let watched = self.scope.namespaces.is_empty() || self.scope.namespaces.contains(&pod.id.namespace);
+        let root = self.root_of(pod).or_else(deployment).filter(|root| watched && self.selects(root))?;
+        Some(Subject { snapshot: self, workload: pod, root, pods: Vec::new(), revisions: Vec::new() })
+    }
+
+    /// The other pods of the same controller, whose names all start alike.
+    fn siblings<'a>(&'a self, pod: &'a Workload) -> Vec<&'a Workload> {
+        let Some(owner) = &pod.owner else { return Vec::new() };
+        let stem = &owner.name[..owner.name.floor_char_boundary(SHARED_NAME_CHARS)];
+        let first = WorkloadId { name: stem.into(), ..pod.id.clone() };
+        (self.workloads.range(first..).map(|(_, other)| other))
+            .take_while(|other| other.id.namespace == pod.id.namespace && other.id.name.starts_with(stem))
+            .filter(|other| {
+                other.id != pod.id && other.owner.as_ref().is_some_and(|its| its.uid == owner.uid)
+            })
+            .collect()
     }
 
     /// `None` while a built-in controller above `object` is gone, or has not been seen yet.
@@ -89,6 +126,51 @@ impl<'a> Subject<'a> {
         &self.workload.id
     }
 
+    /// One of its pods, to be decided on by itself.
+    pub(crate) fn only(&self, pod: &'a Workload) -> Self {
+        Self { workload: pod, pods: vec![pod], revisions: Vec::new(), ..*self }
+    }
+
+    /// Which of the root's templates it is, or was made from. `None` until the controller says.
+    pub(crate) fn revision(&self) -> Option<String> {
+        match self.workload.id.kind {
+            Kind::Pod => self.revision_of(self.workload),
+            Kind::Deployment => {
+                let set = self.revisions.iter().find(|set| set.has_template_of(self.workload))?;
+                set.template_labels.get(DEPLOYMENT_REVISION).cloned()
+            }
+            Kind::StatefulSet | Kind::DaemonSet => self.workload.revision.clone(),
+            _ => Some(self.root.fingerprint(&Images::new())),
+        }
+    }
+
+    fn revision_of(&self, pod: &Workload) -> Option<String> {
+        let label = match self.root.id.kind {
+            Kind::Deployment => DEPLOYMENT_REVISION,
+            Kind::StatefulSet => "controller-revision-hash",
+            Kind::DaemonSet => "pod-template-generation",
+            _ => return Some(self.root.fingerprint(&Images::new())),
+        };
+        pod.labels.get(label).cloned()
+    }
+
+    /// The pods that were made from the same template, and so should run the same images.
+    pub(crate) fn peers(&self) -> Vec<&'a Workload> {
+        let mut pods = match self.workload.pod() {
+            Some(_) => self.snapshot.siblings(self.workload),
+            None => self.pods.clone(),
+        };
+        let revision = self.revision();
+        pods.retain(|pod| self.revision_of(pod) == revision);
+        pods
+    }
+
+    /// What the root's `ImagePin` gives pods for `slot`.
+    pub(crate) fn pinned(&self, slot: &Slot) -> Option<&'a Entry> {
+        let images = self.snapshot.pin_of(self.root)?.images_of(&self.revision()?)?;
+        images.get(&slot.key).filter(|entry| entry.original == slot.text)
+    }
+
     pub(crate) fn is_skipped(&self) -> bool {
         let namespace = self.snapshot.namespaces.get(&self.id().namespace);
         self.workload.skip || self.root.skip || namespace.is_some_and(|namespace| namespace.skip)
@@ -104,10 +186,12 @@ impl<'a> Subject<'a> {
 
     /// How many pods still name the source of an image that the workload takes from the mirror.
     pub(crate) fn pods_at_source(&self) -> usize {
-        let original = |key: &str| Some(&self.workload.entry(self.workload.slot(key)?)?.original);
+        let entry = |slot| self.workload.entry(slot).or_else(|| self.pinned(slot));
+        let originals: Vec<_> =
+            self.workload.slots.iter().filter_map(|slot| Some((&slot.key, &entry(slot)?.original))).collect();
         self.pods
             .iter()
-            .filter(|pod| pod.slots.iter().any(|slot| original(&slot.key) == Some(&slot.text)))
+            .filter(|pod| pod.slots.iter().any(|slot| originals.contains(&(&slot.key, &slot.text))))
             .count()
     }
 
@@ -117,7 +201,7 @@ impl<'a> Subject<'a> {
     }
 
     pub(crate) fn cannot_pull(&self) -> bool {
-        self.pods.iter().flat_map(|pod| &pod.slots).any(|slot| matches!(slot.status, Status::PullFailed(_)))
+        self.pods.iter().flat_map(|pod| &pod.slots).any(|slot| slot.status == Status::PullFailed)
     }
 
     /// Whether new images would be pulled at once, rather than when a pod next happens to start.

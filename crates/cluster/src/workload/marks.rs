@@ -3,36 +3,73 @@
 use std::collections::BTreeMap;
 
 use jiff::Timestamp;
-use longshore_oci::{Prefix, Reference};
+use longshore_oci::{Digest, Prefix, Reference};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 pub(crate) const SKIP: &str = "longshore.io/skip";
 pub(crate) const RECORD: &str = "longshore.io/original-images";
 pub(crate) const HALT: &str = "longshore.io/halted";
+/// On a pod that is only being tried, by a dry run.
+pub(crate) const TRIAL: &str = "longshore.io/trial";
 
 const VERSION: u64 = 1;
 
 /// Image texts, by slot key.
 pub(crate) type Images = BTreeMap<String, String>;
 
+/// By slot key.
+pub(crate) type Entries = BTreeMap<String, Entry>;
+
 /// How a workload was moved, and so how to move it back.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
 pub(crate) struct Record {
     version: u64,
-    pub images: BTreeMap<String, Entry>,
+    pub images: Entries,
     /// The fingerprint of the pod template as Longshore left it. Any other is a user's rollout.
     #[serde(default)]
     pub template: String,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub rollout: Option<Rollout>,
+    /// Those that Longshore added, and so takes away again.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub pull_secrets: Vec<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub fallback: Option<Fallback>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub tally: Option<Tally>,
 }
 
-/// Holds only while the slot's image is `mirrored`; after that, the user has set another.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+/// One image, and what stands in for it.
+#[derive(Clone, Debug, PartialEq, JsonSchema, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
 pub(crate) struct Entry {
     /// Exactly as the user wrote it.
     pub original: String,
+    /// What runs in its place: a digest in the mirror or, after a fallback, at the source.
     pub mirrored: Reference,
+    /// The source's digest, if the mirror's copy has fewer platforms and so another.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub source_digest: Option<Digest>,
+}
+
+/// The last time that pods could not pull from the mirror, and were sent to the source.
+#[derive(Clone, Debug, PartialEq, JsonSchema, Serialize, Deserialize)]
+pub(crate) struct Fallback {
+    pub at: Timestamp,
+    /// When the mirror may be tried again, or was.
+    pub until: Timestamp,
+    /// How many there have been in a row. Each lasts twice as long as the last.
+    pub count: u32,
+    pub reason: String,
+}
+
+/// How often one and the same template has been moved, because something keeps putting it back.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Tally {
+    pub template: String,
+    pub moves: u32,
 }
 
 /// The last move, kept so that any process can follow it to its end or undo it.
@@ -61,6 +98,30 @@ pub(crate) struct Halt {
     pub unreadable: bool,
 }
 
+impl Entry {
+    pub(crate) fn source(&self) -> Option<Reference> {
+        self.original.parse().ok()
+    }
+
+    /// The same build, under the source's name.
+    pub(crate) fn at_source(&self) -> Option<Self> {
+        let (source, digest) = (self.source()?, self.source_digest.as_ref().or(self.mirrored.digest())?);
+        let mirrored = source.pinned_in(source.repository().clone(), digest.clone());
+        Some(Self { original: self.original.clone(), mirrored, source_digest: None })
+    }
+
+    pub(crate) fn is_at_source(&self) -> bool {
+        self.source().is_some_and(|source| source.repository() == self.mirrored.repository())
+    }
+}
+
+impl Fallback {
+    /// As it stays on record once the workload is in the mirror again.
+    pub(crate) fn ended(&self, now: Timestamp) -> Self {
+        Self { until: self.until.min(now), ..self.clone() }
+    }
+}
+
 impl Halt {
     /// One that cannot be read still halts, whatever the mirror.
     pub(crate) fn parse(text: &str) -> Self {
@@ -76,8 +137,14 @@ impl Halt {
 }
 
 impl Record {
-    pub(crate) fn new(images: BTreeMap<String, Entry>, template: String, rollout: Option<Rollout>) -> Self {
-        Self { version: VERSION, images, template, rollout }
+    pub(crate) fn new(images: Entries, template: String) -> Self {
+        let (rollout, pull_secrets, fallback, tally) = Default::default();
+        Self { version: VERSION, images, template, rollout, pull_secrets, fallback, tally }
+    }
+
+    /// Whether the last move was a fallback.
+    pub(crate) fn fell_back(&self) -> bool {
+        self.rollout.as_ref().zip(self.fallback.as_ref()).is_some_and(|(rollout, mark)| rollout.at == mark.at)
     }
 
     pub(crate) fn parse(text: &str) -> Result<Self, String> {

@@ -9,7 +9,7 @@ use std::{collections::BTreeMap, fmt};
 use jiff::Timestamp;
 pub use kind::Kind;
 pub(crate) use kind::{Role, is_placeholder};
-use longshore_oci::{Digest, Reference};
+use longshore_oci::{Digest, Prefix, Reference};
 use longshore_tasks::PullSecret;
 use marks::{Entry, Halt, Images, Record};
 pub(crate) use read::{items, labels, text};
@@ -48,8 +48,10 @@ pub(crate) struct Workload {
     pub slots: Vec<Slot>,
     pub pull_secrets: Vec<PullSecret>,
     pub host_ports: Vec<u16>,
-    /// A hash of the pod template without its images. Empty for a pod.
+    /// A hash of the pod template without its images and pull secrets. Empty for a pod.
     pub shape: String,
+    /// How a StatefulSet or DaemonSet labels the pods of its present template, once it says.
+    pub revision: Option<String>,
     /// When this process first saw the present template.
     pub seen_at: Timestamp,
     pub state: State,
@@ -75,6 +77,8 @@ pub(crate) struct Slot {
     pub image: Option<Reference>,
     pub policy: PullPolicy,
     pub status: Status,
+    /// The kubelet's message while it cannot pull, even for a container that has run before.
+    pub pull_error: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -87,8 +91,7 @@ pub(crate) enum PullPolicy {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum Status {
     NotStarted,
-    /// With the kubelet's message.
-    PullFailed(String),
+    PullFailed,
     /// With the runtime's `imageID`, if that holds a digest.
     Started(Option<Digest>),
 }
@@ -132,6 +135,17 @@ impl Slot {
     pub(crate) fn has_started(&self) -> bool {
         matches!(self.status, Status::Started(_))
     }
+
+    pub(crate) fn is_in(&self, mirror: &Prefix) -> bool {
+        self.image.as_ref().is_some_and(|image| mirror.contains(image.repository()))
+    }
+
+    /// Why it cannot pull. A pod that was patched in place reports its old image's failure until
+    /// the new pull ends, so a message about the other side of `mirror` does not count.
+    pub(crate) fn blocked(&self, mirror: &Prefix) -> Option<&str> {
+        let own = |message: &&str| message.contains(&format!("{mirror}/")) == self.is_in(mirror);
+        self.pull_error.as_deref().filter(own)
+    }
 }
 
 impl Replicas {
@@ -165,6 +179,26 @@ impl Workload {
 
     pub(crate) fn pod_labels(&self) -> &Labels {
         if self.id.kind == Kind::Pod { &self.labels } else { &self.template_labels }
+    }
+
+    /// Whether one of a pod's main containers has started.
+    pub(crate) fn is_running(&self) -> bool {
+        self.slots.iter().any(|slot| slot.role == Role::Container && slot.has_started())
+    }
+
+    /// The names in its own `imagePullSecrets`.
+    pub(crate) fn secret_names(&self) -> Vec<String> {
+        let name = |secret: &PullSecret| match secret {
+            PullSecret::Secret { name, .. } => Some(name.clone()),
+            PullSecret::ServiceAccount { .. } => None,
+        };
+        self.pull_secrets.iter().filter_map(name).collect()
+    }
+
+    /// Whether its pods would be made just as `other`'s are.
+    pub(crate) fn has_template_of(&self, other: &Self) -> bool {
+        let images = |workload| Self::fingerprint(workload, &Images::new());
+        self.shape == other.shape && self.pull_secrets == other.pull_secrets && images(self) == images(other)
     }
 
     /// Identifies the pod template, as it would be with `edits` made.

@@ -62,6 +62,7 @@ impl Workload {
             pull_secrets: pull_secrets(namespace, spec),
             host_ports: host_ports(spec),
             shape: if is_pod { String::new() } else { shape(template) },
+            revision: revision(kind, object),
             seen_at: now,
             state: match kind {
                 Kind::Pod => State::Pod(pod(object)),
@@ -95,9 +96,18 @@ fn slots(spec: &Value, status: &Value) -> Vec<Slot> {
             Some("Never") => PullPolicy::Never,
             _ => PullPolicy::IfNotPresent,
         };
-        let (key, status) =
-            (role.key(text(&item["name"])), status.map_or(Status::NotStarted, |s| container(s)));
-        Some(Slot { role, index, key, text: image.into(), image: image.parse().ok(), policy, status })
+        let (status, pull_error) = status.map_or((Status::NotStarted, None), |status| container(status));
+        let key = role.key(text(&item["name"]));
+        Some(Slot {
+            role,
+            index,
+            key,
+            text: image.into(),
+            image: image.parse().ok(),
+            policy,
+            status,
+            pull_error,
+        })
     };
     let listed = |role: Role| {
         items(&spec[role.list()]).iter().enumerate().map(move |(index, item)| (role, index, item))
@@ -105,18 +115,18 @@ fn slots(spec: &Value, status: &Value) -> Vec<Slot> {
     Role::ALL.into_iter().flat_map(listed).filter_map(|(role, index, item)| slot(role, index, item)).collect()
 }
 
-fn container(status: &Value) -> Status {
+fn container(status: &Value) -> (Status, Option<String>) {
     let (state, waiting) = (&status["state"], &status["state"]["waiting"]);
     let has_run = [&state["running"], &state["terminated"], &status["lastState"]["terminated"]];
     let message = text(&waiting["message"]);
-    if has_run.iter().any(|sign| !sign.is_null()) {
-        Status::Started(image_id(text(&status["imageID"])))
     // The kubelet's own throttle says nothing about the registry.
-    } else if PULL_FAILURES.contains(&text(&waiting["reason"])) && !message.contains("pull QPS exceeded") {
-        Status::PullFailed(printable(message))
-    } else {
-        Status::NotStarted
-    }
+    let fails = PULL_FAILURES.contains(&text(&waiting["reason"])) && !message.contains("pull QPS exceeded");
+    let status = match has_run.iter().any(|sign| !sign.is_null()) {
+        true => Status::Started(image_id(text(&status["imageID"]))),
+        false if fails => Status::PullFailed,
+        false => Status::NotStarted,
+    };
+    (status, fails.then(|| printable(message)))
 }
 
 /// The digest alone: the repository before it may be any name that the node has for the image.
@@ -150,6 +160,7 @@ fn shape(template: &Value) -> String {
             image.take();
         }
     }
+    template.get_mut("spec").and_then(Value::as_object_mut).map(|spec| spec.remove("imagePullSecrets"));
     // Servers before 1.34 write this as null, and a cluster's upgrade is not a user's rollout.
     if let Some(metadata) = template.get_mut("metadata").and_then(Value::as_object_mut) {
         metadata.remove("creationTimestamp");
@@ -161,6 +172,19 @@ fn shape(template: &Value) -> String {
     }
     template.sort_all_objects();
     Digest::of(template.to_string()).hex()[..16].into()
+}
+
+fn revision(kind: Kind, object: &Value) -> Option<String> {
+    let revision = match kind {
+        Kind::StatefulSet if is_observed(object) => &object["status"]["updateRevision"],
+        Kind::DaemonSet => &object["metadata"]["annotations"]["deprecated.daemonset.template.generation"],
+        _ => return None,
+    };
+    revision.as_str().map(Into::into)
+}
+
+fn is_observed(object: &Value) -> bool {
+    number(&object["status"]["observedGeneration"]) >= number(&object["metadata"]["generation"])
 }
 
 fn pod(object: &Value) -> Pod {
@@ -212,8 +236,7 @@ fn replicas(kind: Kind, object: &Value) -> Replicas {
         }
         _ => None,
     };
-    let observed = number(&status["observedGeneration"]) >= number(&object["metadata"]["generation"]);
-    Replicas { observed, desired, rolling, updated, total, available, downtime }
+    Replicas { observed: is_observed(object), desired, rolling, updated, total, available, downtime }
 }
 
 #[cfg(test)]
@@ -251,14 +274,14 @@ mod tests {
     fn a_container_that_has_ever_run_has_started() {
         let waiting = |reason, message| json!({"waiting": {"reason": reason, "message": message}});
         let crashed = json!({"state": waiting("ImagePullBackOff", "m"), "lastState": {"terminated": {}}});
-        assert_eq!(container(&crashed), Status::Started(None));
+        assert_eq!(container(&crashed), (Status::Started(None), Some("m".into())));
         assert_eq!(
             container(&json!({"state": waiting("ErrImagePull", "m")})),
-            Status::PullFailed("m".into())
+            (Status::PullFailed, Some("m".into()))
         );
         assert_eq!(
             container(&json!({"state": waiting("ErrImagePull", "pull QPS exceeded")})),
-            Status::NotStarted
+            (Status::NotStarted, None)
         );
     }
 

@@ -77,7 +77,7 @@ impl fmt::Display for Prefix {
 
 impl Tag {
     /// Holds a digest in the mirror whatever the plain tags do. Written once all else is there.
-    pub(crate) fn keep(digest: &Digest) -> Self {
+    pub fn keep(digest: &Digest) -> Self {
         Self::for_digest(KEEP, digest, "")
     }
 

@@ -8,7 +8,7 @@ use std::{
 use lru::LruCache;
 use reqwest::{Certificate, redirect};
 
-use super::{Session, endpoint::Registry};
+use super::{Session, endpoint::Registry, upload};
 use crate::{Error, Host, Keyring, Repository, Result, Store, slots::lock, text};
 
 const MAX_HOSTS: NonZeroUsize = NonZeroUsize::new(1024).unwrap();
@@ -70,6 +70,30 @@ impl Client {
     /// Honours a rate limit that another process ran into.
     pub fn pause(&self, host: &Host, until: jiff::Timestamp) {
         self.registry(host).throttle.pause(until);
+    }
+
+    /// Fails if `host` does not answer as a registry just now. It needs no login.
+    pub async fn ping(&self, host: &Host) -> Result<()> {
+        self.registry(host).ping_again().await
+    }
+
+    /// Opens an upload and abandons it, which shows whether a push would be allowed.
+    pub async fn try_push(&self, repository: &Repository, keyring: Arc<dyn Keyring>) -> Result<()> {
+        upload::rehearse(&Session::new(
+            self.registry(repository.host()),
+            repository.clone(),
+            Access::Push,
+            keyring,
+        ))
+        .await
+    }
+
+    /// The pulls left at each host that has lately said how many it allows.
+    pub fn quotas(&self) -> Vec<(Host, u32)> {
+        lock(&self.registries)
+            .iter()
+            .filter_map(|(host, registry)| Some((host.clone(), registry.throttle.quota()?)))
+            .collect()
     }
 
     fn registry(&self, host: &Host) -> Arc<Registry> {

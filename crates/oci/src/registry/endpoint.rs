@@ -81,6 +81,14 @@ impl Registry {
         }
     }
 
+    /// A host that is limiting our rate is there all the same.
+    pub(super) async fn ping_again(&self) -> Result<()> {
+        match async { self.ping(self.endpoint().await?.base.scheme()).await }.await {
+            Err(error) if !matches!(error.kind(), ErrorKind::RateLimited { .. }) => Err(error),
+            _ => Ok(()),
+        }
+    }
+
     async fn discover(&self) -> Result<Endpoint> {
         let Route { direct, unverified } = self.route();
         match self.ping("https").await {

@@ -83,6 +83,13 @@ impl Throttle {
         })
     }
 
+    pub(super) fn quota(&self) -> Option<u32> {
+        lock(&self.limits)
+            .quota
+            .filter(|(_, until)| Timestamp::now() < *until)
+            .map(|(remaining, _)| remaining)
+    }
+
     pub(super) fn observe(&self, status: StatusCode, headers: &HeaderMap) {
         lock(&self.limits).observe(status, headers, Timestamp::now());
     }

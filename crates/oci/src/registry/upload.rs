@@ -12,7 +12,7 @@ use super::{
     session::{Call, Session},
     throttle::Lane,
 };
-use crate::{Blob, BlobSource, Descriptor, Error, ErrorKind, Repository, Result};
+use crate::{Blob, BlobSource, Descriptor, Digest, Error, ErrorKind, Repository, Result};
 
 /// A registry may hash and move a large blob before it answers, so it gets this many timeouts.
 const COMMIT_PATIENCE: u32 = 10;
@@ -25,9 +25,9 @@ pub(super) async fn put(
 ) -> Result<()> {
     let action = format!("push blob {} to {}", blob.digest, session.repository);
     let neighbour = neighbour.filter(|other| other.host() == session.repository.host());
-    let started = match start(session, blob, neighbour, &action).await {
+    let started = match start(session, neighbour.map(|from| (&blob.digest, from)), &action).await {
         // Some registries refuse a mount outright where the protocol has them decline it.
-        Err(_) if neighbour.is_some() => start(session, blob, None, &action).await,
+        Err(_) if neighbour.is_some() => start(session, None, &action).await,
         started => started,
     };
     let Some(mut location) = started? else { return Ok(()) };
@@ -52,17 +52,26 @@ pub(super) async fn put(
     }
 }
 
+pub(super) async fn rehearse(session: &Session) -> Result<()> {
+    let action = format!("push to {}", session.repository);
+    if let Some(location) = start(session, None, &action).await? {
+        // A registry that cannot cancel an upload lets it expire.
+        session.fetch(&Call::new(Method::DELETE, location, action)).await.ok();
+    }
+    Ok(())
+}
+
 /// Where to upload, or `None` if the blob was mounted.
 async fn start(
     session: &Session,
-    blob: &Descriptor,
-    mount: Option<&Repository>,
+    mount: Option<(&Digest, &Repository)>,
     action: &str,
 ) -> Result<Option<Url>> {
-    let query = mount.map(|from| format!("?mount={}&from={}", blob.digest, from.path())).unwrap_or_default();
+    let query =
+        mount.map(|(digest, from)| format!("?mount={digest}&from={}", from.path())).unwrap_or_default();
     let mut call =
         Call::new(Method::POST, format!("blobs/uploads/{query}"), action.into()).header(CONTENT_LENGTH, 0);
-    call.reads = mount.cloned();
+    call.reads = mount.map(|(_, from)| from.clone());
     let reply = session.fetch(&call).await?;
     match (reply.status, reply.header(LOCATION).and_then(|location| reply.url.join(location).ok())) {
         (StatusCode::CREATED, _) if mount.is_some() => Ok(None),

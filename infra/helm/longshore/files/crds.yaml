@@ -179,6 +179,13 @@ spec:
                   - sourceDigest
                   type: object
                 type: array
+              lastCopies:
+                description: Digests that the mirror has, and that the source says it no longer does.
+                items:
+                  maxLength: 1024
+                  minLength: 1
+                  type: string
+                type: array
               missing:
                 description: Digests that pods run and that neither the source nor the mirror has.
                 items:
@@ -292,6 +299,238 @@ spec:
         required:
         - spec
         title: MirroredImage
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: imagepins.longshore.io
+spec:
+  group: longshore.io
+  names:
+    categories:
+    - longshore
+    kind: ImagePin
+    plural: imagepins
+    singular: imagepin
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .spec.workload.kind
+      name: Kind
+      type: string
+    - jsonPath: .spec.workload.name
+      name: Workload
+      type: string
+    - jsonPath: .status.conditions[0].status
+      name: Ready
+      type: string
+    - jsonPath: .status.conditions[0].reason
+      name: State
+      type: string
+    - jsonPath: .status.conditions[0].message
+      name: Message
+      priority: 1
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: The digests that one workload's pods are given as they are made.
+        properties:
+          spec:
+            properties:
+              workload:
+                description: In the pin's namespace. It owns the pin.
+                properties:
+                  kind:
+                    maxLength: 63
+                    minLength: 1
+                    type: string
+                  name:
+                    maxLength: 253
+                    minLength: 1
+                    type: string
+                required:
+                - kind
+                - name
+                type: object
+                x-kubernetes-validations:
+                - message: workload cannot be changed
+                  rule: self == oldSelf
+            required:
+            - workload
+            type: object
+          status:
+            nullable: true
+            properties:
+              conditions:
+                items:
+                  description: >-
+                    Condition contains details for one aspect of the current state of this API
+                    Resource.
+                  properties:
+                    lastTransitionTime:
+                      description: >-
+                        lastTransitionTime is the last time the condition transitioned from one status
+                        to another. This should be when the underlying condition changed.  If that is not
+                        known, then using the time when the API field changed is acceptable.
+                      format: date-time
+                      type: string
+                    message:
+                      description: >-
+                        message is a human readable message indicating details about the transition.
+                        This may be an empty string.
+                      type: string
+                    observedGeneration:
+                      description: >-
+                        observedGeneration represents the .metadata.generation that the condition was
+                        set based upon. For instance, if .metadata.generation is currently 12, but the
+                        .status.conditions[x].observedGeneration is 9, the condition is out of date with
+                        respect to the current state of the instance.
+                      format: int64
+                      type: integer
+                    reason:
+                      description: >-
+                        reason contains a programmatic identifier indicating the reason for the
+                        condition's last transition. Producers of specific condition types may define expected
+                        values and meanings for this field, and whether the values are considered a
+                        guaranteed API. The value should be a CamelCase string. This field may not be empty.
+                      type: string
+                    status:
+                      description: status of the condition, one of True, False, Unknown.
+                      type: string
+                    type:
+                      description: type of condition in CamelCase or in foo.example.com/CamelCase.
+                      type: string
+                  required:
+                  - lastTransitionTime
+                  - message
+                  - reason
+                  - status
+                  - type
+                  type: object
+                type: array
+              denied:
+                description: Why a rewritten pod would be turned away. While this is set, none is rewritten.
+                nullable: true
+                type: string
+              fallback:
+                description: >-
+                  The last time that pods could not pull from the mirror, and were sent to the
+                  source.
+                nullable: true
+                properties:
+                  at:
+                    format: date-time
+                    type: string
+                  count:
+                    description: How many there have been in a row. Each lasts twice as long as the last.
+                    format: uint32
+                    minimum: 0.0
+                    type: integer
+                  reason:
+                    type: string
+                  until:
+                    description: When the mirror may be tried again, or was.
+                    format: date-time
+                    type: string
+                required:
+                - at
+                - count
+                - reason
+                - until
+                type: object
+              observedGeneration:
+                format: int64
+                nullable: true
+                type: integer
+              previous:
+                description: >-
+                  For the template before, whose pods may still be made during a rollout or after
+                  an undo.
+                nullable: true
+                properties:
+                  images:
+                    additionalProperties:
+                      description: One image, and what stands in for it.
+                      properties:
+                        mirrored:
+                          description: "What runs in its place: a digest in the mirror or, after a fallback, at the source."
+                          maxLength: 1024
+                          minLength: 1
+                          type: string
+                        original:
+                          description: Exactly as the user wrote it.
+                          type: string
+                        sourceDigest:
+                          description: The source's digest, if the mirror's copy has fewer platforms and so another.
+                          maxLength: 1024
+                          minLength: 1
+                          nullable: true
+                          type: string
+                      required:
+                      - mirrored
+                      - original
+                      type: object
+                    description: By the container's name, or `volume/` and a volume's.
+                    type: object
+                  revision:
+                    description: >-
+                      What the workload's controller labels those pods with, or else the template's
+                      fingerprint.
+                    type: string
+                required:
+                - images
+                - revision
+                type: object
+              wanted:
+                description: For the workload's present template.
+                nullable: true
+                properties:
+                  images:
+                    additionalProperties:
+                      description: One image, and what stands in for it.
+                      properties:
+                        mirrored:
+                          description: "What runs in its place: a digest in the mirror or, after a fallback, at the source."
+                          maxLength: 1024
+                          minLength: 1
+                          type: string
+                        original:
+                          description: Exactly as the user wrote it.
+                          type: string
+                        sourceDigest:
+                          description: The source's digest, if the mirror's copy has fewer platforms and so another.
+                          maxLength: 1024
+                          minLength: 1
+                          nullable: true
+                          type: string
+                      required:
+                      - mirrored
+                      - original
+                      type: object
+                    description: By the container's name, or `volume/` and a volume's.
+                    type: object
+                  revision:
+                    description: >-
+                      What the workload's controller labels those pods with, or else the template's
+                      fingerprint.
+                    type: string
+                required:
+                - images
+                - revision
+                type: object
+            type: object
+        required:
+        - spec
+        title: ImagePin
         type: object
     served: true
     storage: true

@@ -32,10 +32,15 @@ pub(crate) async fn sync(options: Sync) -> anyhow::Result<Outcome> {
         options.moving.policy(Some(&options.to), &selection.cluster, copying.registries.mirror_private);
     let report = match selection.open().await? {
         Selected::Listed(inventory) => listed(&options, &policy, &inventory).await?,
-        Selected::Cluster(cluster, mut live) => {
+        Selected::Cluster(mut live) => {
             live.follow();
-            in_cluster(&options, policy, Copies::new(&options, copying.executor(Some(&cluster))?), &live)
-                .await
+            in_cluster(
+                &options,
+                policy,
+                Copies::new(&options, copying.executor(Some(live.cluster()))?),
+                &live,
+            )
+            .await
         }
     };
     output::result(&options.output, &report)?;
@@ -69,7 +74,11 @@ async fn in_cluster(options: &Sync, policy: Policy, mut copies: Copies<'_>, live
     } else {
         mover.warn_of_limits();
         let known = copies.knowledge();
-        if options.dry_run { Workloads::planned(mover.look(&known)) } else { mover.finish(&known).await }
+        if options.dry_run {
+            Workloads::planned(mover.rehearse(&known).await)
+        } else {
+            mover.finish(&known).await
+        }
     };
     Report::new(options, &copies, skipped, workloads)
 }

@@ -7,13 +7,14 @@ use longshore_cluster::{
     api::{self, ErrorKind, Note, Records},
     crd::{MirroredImage, MirroredImageSpec, MirroredImageStatus},
 };
-use longshore_oci::{Mode, Prefix, Reference};
-use longshore_tasks::{Delivery, Executor, Notice, Queue, Replicate, Task, TaskId, Work};
+use longshore_oci::{Digest, Mode, Prefix, Reference};
+use longshore_tasks::{Delivery, Executor, Notice, Queue, Replica, Replicate, Task, TaskId, Work};
 
 use super::{
     Controller,
     step::{Arrival, Look, Step, settles},
 };
+use crate::daemon::METRICS;
 
 const PROBE_TIMEOUT: SignedDuration = SignedDuration::from_mins(2);
 /// Long enough for the watch to bring the version that we missed.
@@ -68,7 +69,19 @@ fn news(before: Option<&MirroredImageStatus>, after: &MirroredImageStatus) -> Op
     };
     let unsigned = changed("SignaturesCopied")
         .map(|(_, cause)| ("SignatureNotCopied".into(), format!("a signature was not copied: {cause}")));
-    if let Some((reason, message)) = changed("Failed").or(unsigned) {
+    let newly = |list: fn(&Replica) -> &Vec<Digest>| {
+        list(&after.replica)
+            .iter()
+            .find(|digest| before.is_none_or(|before| !list(&before.replica).contains(digest)))
+            .map(Digest::short)
+    };
+    let lost = newly(|replica| &replica.missing).map(|digest| {
+        ("DigestGone".into(), format!("{digest} is in use, and neither the source nor the mirror has it"))
+    });
+    let last = newly(|replica| &replica.last_copies).map(|digest| {
+        ("LastCopy".into(), format!("the source no longer has {digest}, so the mirror holds the last copy"))
+    });
+    if let Some((reason, message)) = changed("Failed").or(unsigned).or(lost).or(last) {
         return Some(Note { warning: true, reason, message });
     }
     let (reason, message) =
@@ -128,6 +141,10 @@ impl Controller {
                     Some(Arrival::Probe(found, queue)) => settles(&found, queue),
                     Some(Arrival::Task(Delivery { notice, receipt })) => {
                         self.receipts.extend(receipt);
+                        if let (Notice::Completion(completion), Some(_)) = (&notice, &status) {
+                            let took = now.duration_since(memory.current.began).as_secs_f64();
+                            METRICS.completion(completion, memory.sent.then_some(took));
+                        }
                         matches!(notice, Notice::Completion(_))
                     }
                     None => false,

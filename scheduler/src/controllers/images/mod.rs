@@ -24,7 +24,10 @@ use step::{Arrival, Memory, Rules, Step};
 use tokio::{sync::watch, task::JoinSet};
 
 use super::Needs;
-use crate::cli::Copying;
+use crate::{
+    cli::Copying,
+    daemon::{METRICS, State},
+};
 
 const WRITES_AT_ONCE: usize = 16;
 /// No more notices are fetched while this many wait to be stored.
@@ -35,6 +38,7 @@ pub(crate) struct Settings {
     pub to: Prefix,
     pub retries: Retries,
     pub grace: SignedDuration,
+    pub refresh: SignedDuration,
     pub copying: Copying,
 }
 
@@ -45,6 +49,8 @@ pub(crate) struct Controller {
     local: Arc<InProcess>,
     sqs: Option<Arc<dyn Transport>>,
     settings: Settings,
+    state: watch::Receiver<State>,
+    started: Timestamp,
     cache: Cache,
     wanted: BTreeMap<String, (Reference, Need)>,
     memories: BTreeMap<String, Memory>,
@@ -62,6 +68,7 @@ impl Controller {
         executor: Arc<Executor>,
         sqs: Option<Arc<dyn Transport>>,
         settings: Settings,
+        state: watch::Receiver<State>,
     ) -> Self {
         let (cache, wanted, memories, pauses, probes, outbox, receipts) = Default::default();
         let local = Arc::new(InProcess::new(executor.clone()));
@@ -71,6 +78,8 @@ impl Controller {
             local,
             sqs,
             settings,
+            state,
+            started: Timestamp::now(),
             cache,
             wanted,
             memories,
@@ -94,6 +103,7 @@ impl Controller {
             if self.cache.ready {
                 wake = wake.min(self.pass().await);
                 facts.send_if_modified(|old| std::mem::replace(old, self.knowledge()) != *old);
+                METRICS.records(self.wanted.keys().filter_map(|name| self.cache.records.get(name)));
             }
             let rest = wake.duration_since(Timestamp::now()).try_into().unwrap_or_default();
             let has_room =
@@ -101,6 +111,7 @@ impl Controller {
             tokio::select! {
                 Some(events) = events.next() => events.into_iter().for_each(|event| self.cache.take(event)),
                 Ok(()) = needs.changed() => self.want(&needs.borrow_and_update()),
+                Ok(()) = self.state.changed() => {}
                 Some(batch) = deliveries.next(), if has_room => {
                     batch.into_iter().for_each(|delivery| self.arrive(Arrival::Task(delivery)));
                 }
@@ -180,8 +191,15 @@ impl Controller {
         self.memories.retain(|name, memory| {
             records.contains_key(name) || memory.probing || !memory.arrivals.is_empty()
         });
-        let Settings { to, retries, grace, copying } = &self.settings;
-        let rules = Rules { to, retries, grace: *grace, has_sqs: self.sqs.is_some() };
+        let Settings { to, retries, grace, refresh, copying } = &self.settings;
+        let rules = Rules {
+            to,
+            retries,
+            grace: *grace,
+            refresh: *refresh,
+            started: self.started,
+            has_sqs: self.sqs.is_some(),
+        };
         let (mut steps, mut wake, blank) =
             (Vec::new(), self.pauses.values().copied().min().unwrap_or(Timestamp::MAX), Memory::default());
         let names: BTreeSet<_> = records.keys().chain(wanted.keys()).chain(self.memories.keys()).collect();

@@ -55,7 +55,10 @@ impl Controller {
             .filter(|name| phase(name) == Some(Phase::Running) && self.wanted.contains_key(*name));
         let (mut tasks, mut probes) = (running.count()..limit, self.probes.len()..limit);
         steps.sort_by_key(|(name, step)| (!urgent(name), *step == Step::Create));
+        // They would all fail, use up their attempts, and then wait for the slow retry.
+        let mirror_down = self.state.borrow().mirror_down.is_some();
         steps.retain(|(name, step)| match step {
+            Step::Send(_) | Step::Probe if mirror_down => false,
             Step::Send(_) => (urgent(name) || !held(name)) && tasks.next().is_some(),
             Step::Probe => probes.next().is_some(),
             _ => true,

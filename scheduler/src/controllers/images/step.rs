@@ -16,8 +16,22 @@ pub(super) struct Rules<'a> {
     pub to: &'a Prefix,
     pub retries: &'a Retries,
     pub grace: SignedDuration,
+    pub refresh: SignedDuration,
+    /// When this process began to lead.
+    pub started: Timestamp,
     /// Whether there is an SQS queue to send to.
     pub has_sqs: bool,
+}
+
+impl Rules<'_> {
+    /// Each image has its own moment in every interval, so that looks are spread out, and a
+    /// restart neither puts them off nor brings them all on at once.
+    fn next_refresh(&self, source: &Reference, memory: &Memory) -> Timestamp {
+        let period = i64::try_from(self.refresh.as_millis()).unwrap_or(i64::MAX).max(1);
+        let moment = i64::from_str_radix(&Digest::of(source.to_string()).hex()[..12], 16).unwrap_or_default();
+        let last = memory.current.began.max(self.started);
+        last + SignedDuration::from_millis(period - (last.as_millisecond() - moment).rem_euclid(period))
+    }
 }
 
 /// One try at finding out about an image, by a probe or a task.
@@ -104,7 +118,7 @@ pub(super) fn next(
     };
     let Some(mut task) = status.task.take_if(|task| !matches!(task.phase, Phase::Done | Phase::Failed))
     else {
-        return at_rest(&status, need, memory, rules, now);
+        return at_rest(&status, need, memory, rules, rules.next_refresh(&record.spec.source, memory), now);
     };
     if !rules.has_sqs {
         task.queue = Queue::InProcess;
@@ -144,7 +158,10 @@ fn absorb(
             status.replica = found.replica();
             status.task.take_if(|task| task.phase != Phase::Done);
         }
-        Arrival::Probe(_, queue) => {
+        Arrival::Probe(found, queue) => {
+            // The webhook must not hand out an image that the mirror has just been seen to lack.
+            let whole = found.replica();
+            status.replica.images.retain(|image| whole.find(&image.digest).is_some());
             let error = status.task.take().and_then(|task| task.error);
             status.task = Some(TaskStatus { error, queue: *queue, ..TaskStatus::new(id) });
         }
@@ -165,6 +182,7 @@ fn at_rest(
     need: &Need,
     memory: &Memory,
     rules: &Rules<'_>,
+    refresh: Timestamp,
     now: Timestamp,
 ) -> Step {
     let (replica, look) = (&status.replica, &memory.stored);
@@ -176,14 +194,14 @@ fn at_rest(
     };
     let provisional =
         replica.source_error.is_some() || !replica.missing.is_empty() || !replica.signature_errors.is_empty();
-    let again =
-        failed.and_then(|task| task.retry_at).or(provisional.then(|| look.began + rules.retries.slow));
+    let retry = provisional.then(|| look.began + rules.retries.slow);
+    let again = failed.and_then(|task| task.retry_at).unwrap_or(refresh.min(retry.unwrap_or(refresh)));
     if memory.probing {
         Step::Rest(None)
-    } else if !answered || memory.doubted > memory.current.began || again.is_some_and(|at| at <= now) {
+    } else if !answered || memory.doubted > memory.current.began || again <= now {
         Step::Probe
     } else {
-        Step::Rest(again)
+        Step::Rest(Some(again))
     }
 }
 
@@ -203,7 +221,7 @@ mod tests {
             MirroredImage::new("nginx", MirroredImageSpec { source: source.clone(), to: to.clone() });
         record.status = serde_json::from_value(status).unwrap();
         let retries = &Retries { attempts: 3, backoff: HOUR, slow: HOUR };
-        let rules = Rules { to: &to, retries, grace: HOUR, has_sqs: true };
+        let rules = Rules { to: &to, retries, grace: HOUR, refresh: HOUR, started: NOW, has_sqs: true };
         next(Some(&record), need.map(|need| (source, need)).as_ref(), memory, &rules, NOW + HOUR, NOW)
     }
 
@@ -232,9 +250,12 @@ mod tests {
     }
 
     #[test]
-    fn a_settled_image_costs_nothing_until_more_is_asked_of_it() {
+    fn a_settled_image_is_looked_at_once_an_interval_or_when_more_is_asked_of_it() {
         let (memory, never) = (Memory::default(), Timestamp::UNIX_EPOCH);
-        assert_eq!(step(mirrored(), need(&["a"], never), &memory), Step::Rest(None));
+        let Step::Rest(Some(refresh)) = step(mirrored(), need(&["a"], never), &memory) else { panic!() };
+        assert!(NOW < refresh && refresh <= NOW + HOUR);
+        let refreshed = Memory { current: Look { began: refresh, ..Look::default() }, ..Memory::default() };
+        assert_eq!(step(mirrored(), need(&["a"], never), &refreshed), Step::Rest(Some(refresh + HOUR)));
         assert_eq!(step(mirrored(), need(&["a", "b"], never), &memory), Step::Probe);
         assert_eq!(step(mirrored(), need(&[], NOW), &memory), Step::Probe);
     }
@@ -253,6 +274,15 @@ mod tests {
                 .phase,
             Phase::Pending
         );
+    }
+
+    #[test]
+    fn an_image_that_a_probe_misses_is_no_longer_listed() {
+        let found =
+            json!({"version": 1, "id": "p", "attempt": 1, "failure": {"class": "Retryable", "message": "m"}});
+        let arrivals = [Arrival::Probe(serde_json::from_value(found).unwrap(), Queue::InProcess)].into();
+        let absorbed = step(mirrored(), Some(Need::default()), &Memory { arrivals, ..Memory::default() });
+        assert!(matches!(absorbed, Step::Absorb(Some(status)) if status.replica.images.is_empty()));
     }
 
     #[test]

@@ -1,0 +1,56 @@
+//! Asks the API server what this account may do.
+
+use std::fmt;
+
+use k8s_openapi::api::authorization::v1::{
+    ResourceAttributes, SelfSubjectAccessReview, SelfSubjectAccessReviewSpec,
+};
+use kube::Api;
+
+use super::{Cluster, Error, call, options};
+
+#[derive(Clone, Debug)]
+pub struct Permission {
+    pub verb: &'static str,
+    /// As kubectl writes it: `pods`, or `imagepins.longshore.io/status`.
+    pub resource: &'static str,
+    /// `None` for every namespace, or for what has none.
+    pub namespace: Option<String>,
+    pub name: Option<String>,
+}
+
+impl fmt::Display for Permission {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} {}", self.verb, self.resource)?;
+        self.name.iter().try_for_each(|name| write!(f, " {name}"))?;
+        self.namespace.iter().try_for_each(|namespace| write!(f, " in {namespace}"))
+    }
+}
+
+impl Cluster {
+    pub async fn may(&self, permission: &Permission) -> Result<bool, Error> {
+        let (resource, subresource) =
+            permission.resource.split_once('/').unwrap_or((permission.resource, ""));
+        let (resource, group) = resource.split_once('.').unwrap_or((resource, ""));
+        let attributes = ResourceAttributes {
+            verb: Some(permission.verb.into()),
+            group: Some(group.into()),
+            resource: Some(resource.into()),
+            subresource: Some(subresource.into()),
+            namespace: permission.namespace.clone(),
+            name: permission.name.clone(),
+            ..ResourceAttributes::default()
+        };
+        let spec =
+            SelfSubjectAccessReviewSpec { resource_attributes: Some(attributes), ..Default::default() };
+        let review = SelfSubjectAccessReview { spec, ..Default::default() };
+        let answer =
+            call("check a permission", Api::all(self.client.clone()).create(&options(), &review)).await?;
+        Ok(answer.status.is_some_and(|status| status.allowed))
+    }
+
+    /// As in `v1.34.3`.
+    pub async fn version(&self) -> Result<String, Error> {
+        Ok(call("reach the cluster", self.client.apiserver_version()).await?.git_version)
+    }
+}

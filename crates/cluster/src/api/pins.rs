@@ -1,0 +1,34 @@
+//! Writes an `ImagePin`.
+
+use jiff::Timestamp;
+use kube::{Api, ResourceExt};
+
+use super::{Error, Live, call, options};
+use crate::{
+    crd::{ImagePin, ImagePinStatus},
+    snapshot::Resource,
+};
+
+impl Live {
+    /// Fails with `Conflict` unless the pin is still the version that `wanted` was decided on.
+    pub(super) async fn store_pin(&self, wanted: &ImagePin, denied: Option<String>) -> Result<(), Error> {
+        let (name, namespace) = (wanted.name_any(), wanted.namespace().unwrap_or_default());
+        let api = Api::<ImagePin>::namespaced(self.cluster.client.clone(), &namespace);
+        let action = format!("write ImagePin {namespace}/{name}");
+        // The server writes nothing for a replacement that changes nothing. One that does change
+        // something takes the pin over from an earlier workload of the same name.
+        let mut pin = match wanted.resource_version() {
+            None => call(&action, api.create(&options(), wanted)).await?,
+            Some(_) => call(&action, api.replace(&name, &options(), wanted)).await?,
+        };
+        let mut status = ImagePinStatus::clone(wanted.status.as_ref().unwrap_or(&Default::default()));
+        status.denied = denied;
+        status.conclude(pin.metadata.generation, Timestamp::now());
+        if pin.status.replace(status) != pin.status {
+            pin = call(&action, api.replace_status(&name, &options(), &pin)).await?;
+        }
+        pin.metadata.managed_fields = None;
+        self.note(Resource::Pin, &serde_json::to_value(pin).unwrap_or_default());
+        Ok(())
+    }
+}

@@ -1,0 +1,210 @@
+//! When pods cannot pull from the mirror, they go to the same digest at the source, and stay there
+//! for a while. A failing pod is patched where it stands, and its workload follows.
+
+use std::collections::BTreeMap;
+
+use jiff::{SignedDuration, Timestamp};
+use longshore_oci::Prefix;
+
+use super::{
+    Change, Code, Conditions, Policy, Reason, pinning,
+    planner::{Verdict, cannot_start},
+};
+use crate::{
+    Subject, WorkloadId,
+    workload::{
+        Role, Slot, Workload,
+        marks::{Entry, Fallback},
+    },
+};
+
+const LONGEST_HOLD: SignedDuration = SignedDuration::from_hours(24 * 7);
+
+#[derive(Clone, Copy, Debug)]
+pub struct Patience {
+    /// How long pods fail to pull before they fall back.
+    pub after: SignedDuration,
+    /// How long a first fallback lasts.
+    pub hold: SignedDuration,
+}
+
+impl Patience {
+    /// For one who only looks: it shows what a scheduler has done, and would itself do nothing.
+    pub const ENDLESS: Self = Self { after: SignedDuration::MAX, hold: SignedDuration::ZERO };
+}
+
+/// A slot that names the mirror, in a subject that is in trouble.
+pub(super) struct Retreat<'a> {
+    slot: &'a Slot,
+    /// The same build at the source.
+    pub entry: Entry,
+    /// Whether this is one of the images that pods are held up by.
+    failing: bool,
+    /// When the newest pod that failed on it was made.
+    pub doubted: Timestamp,
+}
+
+/// Empty unless a pod is failing to pull from the mirror, or has fallen back by itself.
+pub(super) fn retreats<'a>(subject: &Subject<'a>, policy: &Policy) -> Vec<Retreat<'a>> {
+    let troubled =
+        |pod: &&Workload| mark_of(pod).is_some() || pod.slots.iter().any(|slot| slot.pull_error.is_some());
+    let watched = policy.unattended.is_some() && subject.pods.iter().any(troubled) && !subject.is_skipped();
+    let Some(to) = policy.to.as_ref().filter(|_| watched) else { return Vec::new() };
+    let retreat = |slot: &'a Slot| {
+        let ours = in_mirror(subject, policy, to, slot)?;
+        let entry = ours.at_source().filter(|entry| policy.filter.admits(&entry.source()))?;
+        let fails = |(pod, its): &(&Workload, &Slot)| match &its.image {
+            Some(image) if *image == ours.mirrored => its.blocked(to).is_some(),
+            image => image.as_ref() == Some(&entry.mirrored) && leads(subject, policy, pod).is_some(),
+        };
+        let doubted =
+            subject.instances(&slot.key).filter(fails).filter_map(|(pod, _)| Some(pod.pod()?.created)).max();
+        Some(Retreat { slot, failing: doubted.is_some(), doubted: doubted.unwrap_or_default(), entry })
+    };
+    let retreats: Vec<_> = subject.workload.slots.iter().filter_map(retreat).collect();
+    if retreats.iter().any(|retreat| retreat.failing) { retreats } else { Vec::new() }
+}
+
+/// How `slot` came to use the mirror, if it does and may be changed.
+fn in_mirror(subject: &Subject<'_>, policy: &Policy, to: &Prefix, slot: &Slot) -> Option<Entry> {
+    let workload = subject.workload;
+    let entry = match workload.pod() {
+        None if policy.admission => subject.pinned(slot).cloned(),
+        None => workload.entry(slot).cloned(),
+        Some(_)
+            if slot.role == Role::Ephemeral
+                || (slot.pull_error.is_none() && !cannot_start(workload, slot)) =>
+        {
+            None
+        }
+        // Its template may have fallen back already, so only the original is taken from there.
+        Some(_) => {
+            workload.entry(slot).or_else(|| subject.root.record()?.images.get(&slot.key)).and_then(|entry| {
+                let image = slot.image.as_ref()?;
+                let source_digest = entry.source_digest.clone().filter(|_| entry.mirrored == *image);
+                Some(Entry { original: entry.original.clone(), mirrored: image.clone(), source_digest })
+            })
+        }
+    };
+    entry.filter(|entry| {
+        entry
+            .source()
+            .is_some_and(|source| to.repository(source.repository()) == *entry.mirrored.repository())
+    })
+}
+
+fn mark_of(workload: &Workload) -> Option<&Fallback> {
+    workload.record()?.fallback.as_ref()
+}
+
+fn mark<'a>(subject: &Subject<'a>, policy: &Policy) -> Option<&'a Fallback> {
+    match policy.pins(subject) {
+        true => subject.snapshot.pin_of(subject.workload)?.fallback.as_ref(),
+        false => mark_of(subject.workload),
+    }
+}
+
+/// A pod's own fallback, unless its workload has since been given the mirror again.
+fn leads<'a>(subject: &Subject<'_>, policy: &Policy, pod: &'a Workload) -> Option<&'a Fallback> {
+    mark_of(pod).filter(|its| mark(subject, policy).is_none_or(|own| its.at > own.until))
+}
+
+/// Remembers since when pods have been failing. A new process only waits a little longer.
+#[derive(Default)]
+pub(super) struct Net {
+    before: BTreeMap<WorkloadId, Timestamp>,
+    failing: BTreeMap<WorkloadId, Timestamp>,
+}
+
+impl Net {
+    /// Forgets each workload that was not failing in the last round.
+    pub(super) fn next_round(&mut self) {
+        self.before = std::mem::take(&mut self.failing);
+    }
+
+    /// `None` for a subject that is for the planner to decide on.
+    pub(super) fn verdict(
+        &mut self,
+        subject: &Subject<'_>,
+        policy: &Policy,
+        conditions: &Conditions,
+        now: Timestamp,
+    ) -> Option<Verdict> {
+        let (patience, to) = policy.unattended.zip(policy.to.as_ref())?;
+        let retreats = retreats(subject, policy);
+        let blocked = |in_mirror: bool| {
+            let slots = subject.pods.iter().flat_map(|pod| &pod.slots);
+            slots.filter(move |slot| slot.is_in(to) == in_mirror).find_map(|slot| slot.blocked(to))
+        };
+        let led =
+            || subject.pods.iter().filter_map(|pod| leads(subject, policy, pod)).find(|its| now < its.until);
+        let reason = match (retreats.first(), blocked(true)) {
+            (Some(_), _) if let Some(its) = led() => its.reason.clone(),
+            (Some(_), Some(cause)) => {
+                let root = &subject.root.id;
+                let since = *self
+                    .failing
+                    .entry(root.clone())
+                    .or_insert(self.before.get(root).copied().unwrap_or(now));
+                if now.duration_since(since) < patience.after {
+                    return Some(Verdict::Leave(failing()));
+                }
+                format!("its pods could not pull from the mirror: {cause}")
+            }
+            _ => {
+                // If the source is no better, the mirror is tried again at once.
+                let hopeless = |mark: &Fallback| {
+                    now.duration_since(mark.at) >= patience.after && blocked(false).is_some()
+                };
+                let mark = mark(subject, policy).filter(|mark| now < mark.until && !hopeless(mark))?;
+                let reason = format!("it uses the source until {:.0}, because {}", mark.until, mark.reason);
+                return Some(Verdict::Leave(Code::FellBack.because(reason)));
+            }
+        };
+        let mark = next_mark(mark(subject, policy), reason, patience, now);
+        Some(retreat(subject, policy, retreats, conditions, mark).unwrap_or_else(Verdict::Leave))
+    }
+}
+
+fn failing() -> Reason {
+    Code::CannotPull.because("its pods cannot pull from the mirror; if that lasts, a scheduler looks for the same digest at the source")
+}
+
+/// Each fallback lasts twice as long as the last, so that a mirror that comes and goes cannot keep
+/// a workload rolling.
+fn next_mark(last: Option<&Fallback>, reason: String, patience: Patience, now: Timestamp) -> Fallback {
+    let recent = last.filter(|last| now.duration_since(last.until) < LONGEST_HOLD);
+    let before = recent.map_or(0, |last| last.count.min(16));
+    let hold = patience.hold.saturating_mul(1 << before).min(LONGEST_HOLD.max(patience.hold));
+    Fallback { at: now, until: now + hold, count: before + 1, reason }
+}
+
+/// Takes along every image that its source has, since the next pod would fail on that one.
+fn retreat(
+    subject: &Subject<'_>,
+    policy: &Policy,
+    retreats: Vec<Retreat<'_>>,
+    conditions: &Conditions,
+    mark: Fallback,
+) -> Result<Verdict, Reason> {
+    let mut moved = Vec::new();
+    for Retreat { slot, entry, failing: needed, .. } in retreats {
+        match conditions.sources.get(&entry.mirrored) {
+            None => return Err(failing()),
+            Some(Ok(())) => moved.push((slot, entry)),
+            Some(Err(cause)) if needed => {
+                return Err(Code::CannotPull.because(format!(
+                    "its pods cannot pull from the mirror, and cannot fall back to {} ({cause}); mend the mirror",
+                    entry.mirrored
+                )));
+            }
+            Some(Err(_)) => {}
+        }
+    }
+    let notes = vec![mark.reason.clone(), format!("the mirror is tried again after {:.0}", mark.until)];
+    let change = match policy.pins(subject) {
+        true => pinning::falling_back(subject, policy, moved, mark)?,
+        false => Change::falling_back(subject.workload, policy, moved, mark),
+    };
+    Ok(Verdict::Change(change.noting(notes)))
+}

@@ -1,0 +1,93 @@
+//! The scheduler's flags.
+
+use std::{net::SocketAddr, path::PathBuf};
+
+use clap::{Args, ValueEnum};
+use jiff::SignedDuration;
+use longshore_cluster::plan::{Patience, Policy};
+use longshore_oci::Prefix;
+use serde::{Deserialize, Serialize};
+
+use super::{ClusterSelection, Copying, Moving, aws::Queues, duration, object_name};
+use crate::daemon::Window;
+
+#[derive(Debug, Args)]
+pub(crate) struct Run {
+    /// The mirror; without it, nothing is mirrored
+    #[arg(long, value_name = "PREFIX")]
+    pub to: Option<Prefix>,
+    /// How workloads come to use the mirror
+    #[arg(long, value_name = "MODE", default_value = "patch")]
+    pub rewrite: Rewrite,
+    /// Restart pods only then, as in '0 22 * * MON-FRI 4h Europe/Berlin'; repeat it for more
+    #[arg(long, value_name = "CRON DURATION [ZONE]")]
+    pub window: Vec<Window>,
+    /// How often each image is looked up again, and copied again if the mirror has lost it
+    #[arg(long, value_name = "DURATION", default_value = "1h", value_parser = duration)]
+    pub refresh: SignedDuration,
+    /// How soon an image that failed, or whose source was down, is tried again
+    #[arg(long, value_name = "DURATION", default_value = "10m", value_parser = duration)]
+    pub retry_interval: SignedDuration,
+    /// How long the record of an unused image stays; the image itself is never deleted
+    #[arg(long, value_name = "DURATION", default_value = "1h", value_parser = duration)]
+    pub record_grace: SignedDuration,
+    /// How long pods fail to pull from the mirror before they go back to the source
+    #[arg(long, value_name = "DURATION", default_value = "30s", value_parser = duration)]
+    fallback_after: SignedDuration,
+    /// How long they then stay there; it doubles each time
+    #[arg(long, value_name = "DURATION", default_value = "1h", value_parser = duration)]
+    fallback_hold: SignedDuration,
+    #[command(flatten)]
+    pub serving: Serving,
+    #[command(flatten)]
+    pub queues: Queues,
+    #[command(flatten)]
+    pub selection: ClusterSelection,
+    #[command(flatten)]
+    pub copying: Copying,
+    #[command(flatten)]
+    pub moving: Moving,
+}
+
+#[derive(Debug, Args)]
+#[command(next_help_heading = "Serving")]
+pub(crate) struct Serving {
+    /// The name of its Lease, ConfigMap and webhook configuration; its certificate is in NAME-tls
+    #[arg(long, value_name = "NAME", default_value = "longshore", value_parser = object_name)]
+    pub instance: String,
+    /// Serve /healthz, /readyz and /metrics here, as in 127.0.0.1:8080
+    #[arg(long, value_name = "ADDRESS")]
+    pub listen: Option<SocketAddr>,
+    /// With --rewrite admission, serve the webhook here
+    #[arg(long, value_name = "ADDRESS", default_value = "[::]:8443")]
+    pub webhook_listen: SocketAddr,
+    /// Take the webhook's tls.crt and tls.key from this folder, instead of making them
+    #[arg(long, value_name = "FOLDER")]
+    pub webhook_cert_dir: Option<PathBuf>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum Rewrite {
+    /// Patch their image fields
+    Patch,
+    /// Rewrite pods as they are made, and leave workloads as they are; choose this with GitOps
+    Admission,
+    /// Only copy
+    Off,
+}
+
+impl Run {
+    pub(crate) fn is_admission(&self) -> bool {
+        self.rewrite == Rewrite::Admission && self.to.is_some()
+    }
+
+    pub(crate) fn policy(&self, to: &Prefix) -> Policy {
+        let mut policy =
+            self.moving.policy(Some(to), &self.selection, self.copying.registries.mirror_private);
+        let patience = Patience { after: self.fallback_after, hold: self.fallback_hold };
+        (policy.admission, policy.unattended) =
+            (self.is_admission(), Some(patience).filter(|_| self.rewrite != Rewrite::Off));
+        policy
+    }
+}

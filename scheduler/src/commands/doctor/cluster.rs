@@ -1,0 +1,121 @@
+//! Checks of what is installed in the cluster.
+
+use k8s_openapi::{
+    api::admissionregistration::v1::MutatingWebhookConfiguration,
+    apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition,
+};
+use kube::ResourceExt;
+use longshore_cluster::{
+    api::{self, Cluster, ErrorKind},
+    crd::{self, MirroredImage},
+    plan::Census,
+};
+use longshore_oci::Reference;
+
+use super::report::{Check, some_of};
+use crate::{cli::Run, daemon::Leader};
+
+/// `listing` is why the records could not be listed.
+pub(super) async fn definitions(cluster: &Cluster, listing: Option<&api::Error>) -> Check {
+    let fix = "upgrade the chart, or run: longshore crds | kubectl apply -f -";
+    for ours in crd::definitions() {
+        let name = ours.name_any();
+        let schemas = |crd: CustomResourceDefinition| {
+            crd.spec.versions.into_iter().map(|version| version.schema).collect::<Vec<_>>()
+        };
+        match (cluster.global(&name).get().await.map(|found| found.map(schemas)), listing) {
+            (Ok(Some(installed)), _) if installed == schemas(ours) => {}
+            (Ok(Some(_)), _) => {
+                return Check::warning("crds", format!("{name} is from another version of Longshore"), fix);
+            }
+            (Ok(None), _) => return Check::failed("crds", format!("{name} is not installed"), fix),
+            (Err(error), None) if error.kind == ErrorKind::Forbidden => {
+                return Check::ok("crds", "they are served; this account may not check their version");
+            }
+            (Err(error), listing) => return Check::failed("crds", listing.unwrap_or(&error), fix),
+        }
+    }
+    Check::ok("crds", "they are installed, and are this version's")
+}
+
+pub(super) fn scheduler(found: &[Leader]) -> Check {
+    const NAME: &str = "scheduler";
+    match found {
+        [] => Check::warning(
+            NAME,
+            "none was found holding a Lease",
+            "install the chart, or read its pods' logs",
+        ),
+        [one] if one.state.mirror_down.is_some() => {
+            Check::failed(NAME, one, "mend the mirror, or the scheduler's way to it")
+        }
+        [one @ Leader { namespace, name, .. }] if one.state.paused => Check::warning(
+            NAME,
+            one,
+            format!(
+                r#"unset mirror.paused, or: kubectl -n {namespace} patch configmap {name} -p '{{"data":{{"paused":null}}}}'"#
+            ),
+        ),
+        [one] => Check::ok(NAME, one),
+        several => {
+            let names = some_of(several.iter().map(|one| format!("{}/{}", one.namespace, one.name)));
+            Check::warning(
+                NAME,
+                format!("{names} have all led in the last minute"),
+                "run one, since they share the cluster's records",
+            )
+        }
+    }
+}
+
+/// `None` where there is none to check, or this account may not.
+pub(super) async fn webhook(cluster: &Cluster, run: &Run) -> Option<Check> {
+    let name = Some(&run.serving.instance).filter(|_| run.is_admission())?;
+    let Some(found) = cluster.global::<MutatingWebhookConfiguration>(name).get().await.ok()? else {
+        let message = format!("there is no MutatingWebhookConfiguration {name}, so no pod is rewritten");
+        return Some(Check::failed("webhook", message, "install the chart with mirror.rewrite=admission"));
+    };
+    Some(match found.webhooks.iter().flatten().all(|hook| hook.client_config.ca_bundle.is_some()) {
+        true => Check::ok("webhook", "it is registered, with a certificate authority"),
+        false => Check::failed(
+            "webhook",
+            "it has no caBundle, so no pod is rewritten",
+            "read the scheduler's log, or cert-manager's",
+        ),
+    })
+}
+
+pub(super) fn uninstall(census: &Census, records: &[MirroredImage]) -> Check {
+    const NAME: &str = "uninstall";
+    let is_lost = |source: &Reference| {
+        let status = records
+            .iter()
+            .find(|record| record.spec.source == *source)
+            .and_then(MirroredImage::current_status);
+        status.is_some_and(|status| status.replica.source_error.is_some())
+    };
+    let stranded: Vec<_> =
+        census.pinned.iter().filter(|(_, sources)| sources.iter().any(is_lost)).map(|(id, _)| id).collect();
+    match (census.patched.len(), census.pinned.len()) {
+        _ if !stranded.is_empty() => Check::warning(
+            NAME,
+            format!(
+                "not safe: only the webhook lets {} start, as the source does not serve what it names",
+                some_of(stranded)
+            ),
+            "before uninstalling, put the mirror's name in those manifests; kubectl get imagepins -o yaml has it",
+        ),
+        (0, 0) => Check::ok(NAME, "safe: no workload depends on Longshore"),
+        (0, pinned) => Check::ok(
+            NAME,
+            format!("safe: new pods of {pinned} workloads would go back to their sources' tags"),
+        ),
+        _ => Check::ok(
+            NAME,
+            format!(
+                "safe while the mirror stays, since it is named by {}; `longshore revert` frees them",
+                some_of(&census.patched)
+            ),
+        ),
+    }
+}

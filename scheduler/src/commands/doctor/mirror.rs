@@ -1,0 +1,123 @@
+//! Checks of the mirror and the queues.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use futures::{StreamExt, stream};
+use longshore_aws::{Aws, ecr::Ecr};
+use longshore_cluster::crd::MirroredImage;
+use longshore_oci::{ErrorKind, Prefix, Reference, Repository, Tag};
+use longshore_tasks::Executor;
+
+use super::report::{Check, some_of};
+use crate::cli::Run;
+
+const AT_ONCE: usize = 8;
+/// Names a repository to try while the mirror is empty.
+const STAND_IN: &str = "longshore.io/doctor";
+
+pub(super) async fn queues(run: &Run) -> Option<Check> {
+    let fix = "set aws.taskQueue and aws.completionQueue from the stack's outputs, and give the role its SchedulerPolicy";
+    match run.queues.transport().await {
+        Ok((None, _)) => None,
+        Ok((_, None)) => Some(Check::ok("queues", "both exist, and this role may use them")),
+        Ok((_, Some(outage))) => Some(Check::failed("queues", outage, fix)),
+        Err(error) => Some(Check::failed("queues", error, fix)),
+    }
+}
+
+fn mirrored(to: &Prefix, records: &[MirroredImage]) -> Vec<Reference> {
+    let copies = |record: &MirroredImage| {
+        let (source, images) =
+            (&record.spec.source, record.current_status().map(|status| &status.replica.images));
+        let copy = |image: &longshore_oci::Image| {
+            source.pinned_in(to.repository(source.repository()), image.digest.clone())
+        };
+        images.into_iter().flatten().map(copy).collect::<Vec<_>>()
+    };
+    records.iter().flat_map(copies).collect()
+}
+
+pub(super) async fn access(
+    executor: &Executor,
+    run: &Run,
+    to: &Prefix,
+    records: &[MirroredImage],
+    named: &BTreeSet<Reference>,
+) -> Check {
+    const NAME: &str = "mirror";
+    if let Err(error) = executor.client().ping(to.host()).await {
+        return Check::failed(
+            NAME,
+            error,
+            "check the name, and the chart's registries.ca, registries.insecure and proxy",
+        );
+    }
+    let known = mirrored(to, records)
+        .into_iter()
+        .chain(named.iter().cloned())
+        .find(|copy| to.contains(copy.repository()));
+    let fix = "log in: `docker login`, the chart's registries.credentialsSecret, or for ECR the stack's policies on the role";
+    // Workers in AWS do the pushing, unless an image needs a pull secret.
+    if run.queues.are_set() && !run.copying.registries.mirror_private {
+        return match known {
+            None => Check::ok(NAME, format!("{to} answers, and has no image yet to read")),
+            Some(copy) => match executor.confirm(&copy, &[]).await {
+                Ok(()) => Check::ok(NAME, format!("{to} can be read, and the stack does the pushing")),
+                Err(error) => Check::failed(NAME, error, fix),
+            },
+        };
+    }
+    let stand_in = || STAND_IN.parse().map(|image: Reference| to.repository(image.repository()));
+    let pushed = async {
+        executor.try_push(&known.map_or_else(stand_in, |copy| Ok(copy.repository().clone()))?).await
+    };
+    match pushed.await {
+        Ok(()) => Check::ok(NAME, format!("{to} takes pushes")),
+        Err(error) if error.kind() == ErrorKind::NotFound && to.host().ecr().is_some() => Check::warning(
+            NAME,
+            format!("{to} takes this login, and has no repository yet to try a push on"),
+            "run this again after the first copy",
+        ),
+        Err(error) => Check::failed(NAME, error, fix),
+    }
+}
+
+pub(super) async fn lifecycle(to: &Prefix, records: &[MirroredImage], named: BTreeSet<Reference>) -> Check {
+    const NAME: &str = "lifecycle";
+    if to.host().ecr().is_none() {
+        return Check::ok(
+            NAME,
+            "not checked, as only ECR's rules can be read; have yours spare tags that start keep-sha or sha256-",
+        );
+    }
+    let mut repositories: BTreeMap<Repository, Vec<Vec<Tag>>> = BTreeMap::new();
+    for copy in named.into_iter().chain(mirrored(to, records)).filter(|copy| to.contains(copy.repository())) {
+        let tags = copy.digest().map(Tag::keep).into_iter().chain(copy.tag().cloned()).collect();
+        repositories.entry(copy.repository().clone()).or_default().push(tags);
+    }
+    let ecr = Ecr::new(Aws::new("longshore"), Default::default());
+    let policies = stream::iter(&repositories)
+        .map(async |(name, images)| (name, images, ecr.lifecycle_policy(name).await));
+    let (mut policies, mut threats) = (policies.buffered(AT_ONCE), Vec::new());
+    while let Some((name, images, policy)) = policies.next().await {
+        let rule = match policy {
+            Ok(policy) => policy.and_then(|policy| images.iter().find_map(|tags| policy.threat_to(tags))),
+            Err(error) => {
+                return Check::warning(
+                    NAME,
+                    error,
+                    "allow ecr:GetLifecyclePolicy, as the stack's policies do",
+                );
+            }
+        };
+        threats.extend(rule.map(|rule| format!("rule {rule} of {}", name.path())));
+    }
+    if threats.is_empty() {
+        return Check::ok(
+            NAME,
+            format!("no rule in {} repositories would expire an image in use", repositories.len()),
+        );
+    }
+    let fix = "put first a rule for tagPrefixList [keep-sha] with imageCountMoreThan 9999, and one like it for [sha256-]";
+    Check::failed(NAME, format!("images in use can be expired by {}", some_of(threats)), fix)
+}

@@ -1,0 +1,73 @@
+//! Checks what a scheduler with these flags, run by this account, depends on. It changes nothing.
+
+mod cluster;
+mod mirror;
+mod permissions;
+mod report;
+
+use longshore_cluster::{api::Cluster, crd::MirroredImage, plan};
+use report::{Check, Report};
+
+use crate::{
+    cli::{Doctor, Run},
+    daemon::Leader,
+    exit::Outcome,
+    output,
+};
+
+pub(crate) async fn doctor(Doctor { output, mut run }: Doctor) -> anyhow::Result<Outcome> {
+    let cluster = run.selection.connect().await?;
+    let checks = match cluster.version().await {
+        Ok(version) => [
+            vec![Check::ok("cluster", format!("Kubernetes {version} answers"))],
+            examine(&cluster, &mut run).await?,
+        ]
+        .concat(),
+        Err(error) => {
+            vec![Check::failed("cluster", error, "check --kubeconfig and --context, and that kubectl works")]
+        }
+    };
+    let report = Report { checks };
+    output::result(&output, &report)?;
+    Ok(Outcome::failed_if(report.has_failed()))
+}
+
+async fn examine(cluster: &Cluster, run: &mut Run) -> anyhow::Result<Vec<Check>> {
+    let schedulers = Leader::all(cluster, &run.serving.instance).await;
+    // With no flags, the question is about the scheduler that is running.
+    if let Some(found) = schedulers.first().filter(|_| run.to.is_none()) {
+        (run.to, run.rewrite, run.serving.instance) =
+            (found.state.mirror.clone(), found.state.rewrite, found.name.clone());
+    }
+    let records = cluster.records().list().await;
+    let mut checks = vec![
+        permissions::check(cluster, run).await,
+        cluster::definitions(cluster, records.as_ref().err()).await,
+        cluster::scheduler(&schedulers),
+    ];
+    checks.extend(cluster::webhook(cluster, run).await);
+    checks.extend(mirror::queues(run).await);
+    let Some(to) = &run.to else {
+        checks.push(Check::warning(
+            "mirror",
+            "no mirror is set, so nothing more was checked",
+            "give --to, or the chart's mirror.to",
+        ));
+        return Ok(checks);
+    };
+    let in_use = |record: &MirroredImage| {
+        record.spec.to == *to && record.current_status().is_some_and(|status| status.unused_since.is_none())
+    };
+    let records: Vec<_> = records.unwrap_or_default().into_iter().filter(in_use).collect();
+    let (policy, executor) = (run.policy(to), run.copying.executor(Some(cluster))?);
+    let live = cluster.observe(&run.selection.scope(run.is_admission())).await;
+    let census = live.map(|live| live.read(|snapshot| plan::census(snapshot, &policy)));
+    let copies = census.as_ref().map(|census| census.copies.clone()).unwrap_or_default();
+    checks.push(mirror::access(&executor, run, to, &records, &copies).await);
+    checks.push(mirror::lifecycle(to, &records, copies).await);
+    checks.push(match census {
+        Ok(census) => cluster::uninstall(&census, &records),
+        Err(error) => Check::failed("uninstall", error, "mend the checks above"),
+    });
+    Ok(checks)
+}

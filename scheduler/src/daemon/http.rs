@@ -1,0 +1,78 @@
+//! `/healthz`, `/readyz` and `/metrics`.
+
+use std::{
+    io,
+    net::{Ipv4Addr, SocketAddr},
+    sync::{
+        Arc, OnceLock,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
+};
+
+use anyhow::Context;
+use axum::{
+    Router, extract,
+    http::{StatusCode, header::CONTENT_TYPE},
+    response::IntoResponse,
+    routing::get,
+};
+use longshore_cluster::{api::Live, plan::Policy};
+use longshore_tasks::Executor;
+use tokio::{net::TcpListener, sync::watch};
+
+use super::{METRICS, State};
+
+const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
+
+/// They answer from the start, while a large cluster is still being listed.
+#[derive(Default)]
+pub(crate) struct Probes {
+    ready: AtomicBool,
+    sources: OnceLock<Sources>,
+}
+
+type Sources = (watch::Receiver<State>, Arc<Live>, Policy, Arc<Executor>);
+
+/// `[::]` means every address, on a machine without IPv6 too.
+pub(crate) async fn bind(address: SocketAddr, flag: &str) -> anyhow::Result<TcpListener> {
+    let bound = match TcpListener::bind(address).await {
+        Err(error) if address.ip().is_unspecified() && error.kind() != io::ErrorKind::AddrInUse => {
+            TcpListener::bind((Ipv4Addr::UNSPECIFIED, address.port())).await
+        }
+        bound => bound,
+    };
+    bound.with_context(|| format!("cannot listen on {address}, so give {flag} another address"))
+}
+
+impl Probes {
+    pub(crate) fn set_ready(&self, ready: bool) {
+        self.ready.store(ready, Relaxed);
+    }
+
+    pub(crate) fn measure(&self, sources: Sources) {
+        self.sources.get_or_init(|| sources);
+    }
+
+    pub(crate) async fn serve(self: Arc<Self>, listener: TcpListener) {
+        let routes = Router::new()
+            .route("/healthz", get("ok\n"))
+            .route("/readyz", get(ready))
+            .route("/metrics", get(metrics));
+        axum::serve(listener, routes.with_state(self)).await.ok();
+    }
+}
+
+async fn ready(extract::State(probes): extract::State<Arc<Probes>>) -> impl IntoResponse {
+    match probes.ready.load(Relaxed) {
+        true => (StatusCode::OK, "ok\n"),
+        false => (StatusCode::SERVICE_UNAVAILABLE, "starting or stopping; see the log\n"),
+    }
+}
+
+async fn metrics(extract::State(probes): extract::State<Arc<Probes>>) -> impl IntoResponse {
+    if let Some((state, live, policy, executor)) = probes.sources.get() {
+        let state = state.borrow().clone();
+        METRICS.sample(&state, live, policy, executor.client());
+    }
+    ([(CONTENT_TYPE, OPEN_METRICS)], METRICS.text())
+}

@@ -1,0 +1,63 @@
+//! Finds a running scheduler, for `status` and `doctor`.
+
+use std::fmt;
+
+use jiff::{SignedDuration, Timestamp};
+use k8s_openapi::api::coordination::v1::Lease;
+use kube::ResourceExt;
+use longshore_cluster::api::Cluster;
+use longshore_oci::text::printable;
+use serde::Serialize;
+
+use super::{
+    State,
+    election::{LABEL, STATE, holder},
+};
+use crate::cli::Rewrite;
+
+/// For a reader that looks only once, and so must trust the leader's clock.
+const STALE: SignedDuration = SignedDuration::from_mins(1);
+
+/// A running scheduler, as its Lease describes it.
+#[derive(Debug, Serialize)]
+pub(crate) struct Leader {
+    pub namespace: String,
+    pub name: String,
+    pub leader: String,
+    #[serde(flatten)]
+    pub state: State,
+}
+
+impl Leader {
+    /// Those that this account can see, the last to be heard from first.
+    pub(crate) async fn all(cluster: &Cluster, instance: &str) -> Vec<Self> {
+        let mut leases = match cluster.labelled(&format!("{}={}", LABEL.0, LABEL.1)).await {
+            Ok(leases) => leases,
+            Err(_) => Vec::from_iter(cluster.own::<Lease>(instance).get().await.unwrap_or_default()),
+        };
+        let age = |lease: &Lease| {
+            Some(Timestamp::now().duration_since(lease.spec.as_ref()?.renew_time.as_ref()?.0))
+        };
+        leases.retain(|lease| age(lease).is_some_and(|age| age < STALE));
+        leases.sort_by_cached_key(age);
+        let read = |lease: &Lease| {
+            let state = serde_json::from_str(lease.annotations().get(STATE)?).ok()?;
+            let leader = printable(holder(lease)?);
+            Some(Self { namespace: lease.namespace()?, name: lease.name_any(), leader, state })
+        };
+        leases.iter().filter_map(read).collect()
+    }
+}
+
+impl fmt::Display for Leader {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let doing = match self.state.rewrite {
+            _ if self.state.mirror.is_none() => "has no mirror",
+            Rewrite::Patch => "patches workloads",
+            Rewrite::Admission => "rewrites pods at admission",
+            Rewrite::Off => "only copies",
+        };
+        write!(f, "{}/{}, led by {}, {doing}", self.namespace, self.name, self.leader)?;
+        self.state.holds().iter().try_for_each(|hold| write!(f, "; {}", printable(hold)))
+    }
+}

@@ -1,0 +1,241 @@
+//! Prometheus metrics. Their names are public for good, and every label has a bounded set of values.
+
+use std::sync::{LazyLock, atomic::AtomicU64};
+
+use longshore_cluster::{
+    api::Live,
+    crd::MirroredImage,
+    plan::{self, Code, Policy, Purpose, Round, Standing, Step},
+};
+use longshore_oci::Client;
+use longshore_tasks::{Class, Completion, Output, Phase, Queue};
+use prometheus_client::{
+    encoding::text::encode,
+    metrics::{
+        counter::Counter,
+        family::Family,
+        gauge::Gauge,
+        histogram::{Histogram, exponential_buckets},
+    },
+    registry::{Metric, Registry},
+};
+
+use super::State;
+
+const MAX_HOSTS: usize = 20;
+const IMAGE_STATES: [&str; 7] =
+    ["Mirrored", "Adopted", "Pending", "Copying", "Retrying", "RateLimited", "Failed"];
+const WORKLOAD_STATES: [&str; 7] = ["in_place", "waiting", "ready", "rolling", "left", "failed", "fallback"];
+
+pub(crate) static METRICS: LazyLock<Metrics> = LazyLock::new(Metrics::new);
+
+type Labels = Vec<(&'static str, String)>;
+/// With no labels, it is a gauge that is absent until it is set.
+type Gauges = Family<Labels, Gauge<f64, AtomicU64>>;
+type Counters = Family<Labels, Counter>;
+
+pub(crate) struct Metrics {
+    registry: Registry,
+    leader: Gauge,
+    paused: Gauge,
+    mirror_up: Gauges,
+    halted: Gauge,
+    images: Gauges,
+    last_copies: Gauges,
+    workloads: Gauges,
+    containers: Gauges,
+    ratio: Gauges,
+    queue_depth: Gauges,
+    bytes: Counter,
+    copy_duration: Histogram,
+    copy_errors: Counters,
+    changes: Counters,
+    admissions: Counters,
+    admission_duration: Histogram,
+    watch_restarts: Counters,
+    quota: Gauges,
+    certificate_expiry: Gauges,
+}
+
+fn label(name: &'static str, value: impl ToString) -> Labels {
+    vec![(name, value.to_string())]
+}
+
+fn set(gauges: &Gauges, labels: Labels, count: usize) {
+    gauges.get_or_create(&labels).set(count as f64);
+}
+
+/// A series must start at zero for its first increase to show.
+fn counters(name: &'static str, values: &[&str]) -> Counters {
+    let counters = Counters::default();
+    values.iter().for_each(|value| drop(counters.get_or_create(&label(name, value))));
+    counters
+}
+
+fn add<M: Metric + Clone>(registry: &mut Registry, name: &str, help: &str, metric: M) -> M {
+    registry.register(name, help, metric.clone());
+    metric
+}
+
+impl Metrics {
+    #[rustfmt::skip]
+    fn new() -> Self {
+        let mut registry = Registry::with_prefix("longshore");
+        let r = &mut registry;
+        let gauges = Gauges::default;
+        set(&add(r, "build_info", "The running version", gauges()), label("version", env!("CARGO_PKG_VERSION")), 1);
+        Self {
+            leader: add(r, "leader", "Whether this replica holds the Lease", Gauge::default()),
+            paused: add(r, "paused", "Whether changes are paused", Gauge::default()),
+            mirror_up: add(r, "mirror_up", "Whether the mirror answers this replica", gauges()),
+            halted: add(r, "halted", "Whether a failed move has stopped the others", Gauge::default()),
+            images: add(r, "images", "Images in use, by state", gauges()),
+            last_copies: add(r, "last_copies", "Digests in use that only the mirror still has", gauges()),
+            workloads: add(r, "workloads", "Workloads, by where they stand", gauges()),
+            containers: add(r, "running_containers", "Running containers, by where their image is from", gauges()),
+            ratio: add(r, "mirrored_containers_ratio", "The share of them that is from the mirror", gauges()),
+            queue_depth: add(r, "queue_depth", "Copies that are waiting or running", gauges()),
+            bytes: add(r, "copied_bytes", "Bytes copied into the mirror", Counter::default()),
+            copy_duration: add(r, "copy_duration_seconds", "From sending a copy to hearing of its end",
+                Histogram::new(exponential_buckets(0.25, 3.0, 10))),
+            copy_errors: add(r, "copy_errors", "Attempts that failed",
+                counters("class", &["permanent", "retryable", "rate_limited"])),
+            changes: add(r, "changes", "Changes to workloads, pins and pods",
+                counters("action", &["move", "pin", "fallback", "halt", "replace"])),
+            admissions: add(r, "admissions", "Pods that the webhook was shown",
+                counters("result", &["rewritten", "unchanged"])),
+            admission_duration: add(r, "admission_duration_seconds", "How long it took to decide",
+                Histogram::new(exponential_buckets(0.0005, 3.0, 9))),
+            watch_restarts: add(r, "watch_restarts", "Watches that broke or expired", Counters::default()),
+            quota: add(r, "rate_limit_remaining", "Pulls that a registry says are left", gauges()),
+            certificate_expiry: add(r, "certificate_expiry_timestamp_seconds", "Of the webhook's own", gauges()),
+            registry,
+        }
+    }
+
+    /// A standby's figures would be counted on top of the leader's, so it has none.
+    pub(crate) fn leading(&self, leading: bool) {
+        self.leader.set(leading.into());
+        self.halted.set(0);
+        let own = [
+            &self.images,
+            &self.last_copies,
+            &self.workloads,
+            &self.containers,
+            &self.ratio,
+            &self.queue_depth,
+        ];
+        own.into_iter().for_each(Gauges::clear);
+    }
+
+    pub(crate) fn records<'a>(&self, in_use: impl Iterator<Item = &'a MirroredImage>) {
+        let statuses: Vec<_> = in_use.map(MirroredImage::current_status).collect();
+        let states: Vec<_> = statuses
+            .iter()
+            .map(|status| {
+                status.and_then(|status| status.condition("Ready")).map_or("Pending", |ready| &ready.reason)
+            })
+            .collect();
+        for state in IMAGE_STATES {
+            set(&self.images, label("state", state), states.iter().filter(|its| **its == state).count());
+        }
+        set(
+            &self.last_copies,
+            Labels::new(),
+            statuses.iter().flatten().map(|status| status.replica.last_copies.len()).sum(),
+        );
+        for (queue, name) in [(Queue::InProcess, "in_process"), (Queue::Sqs, "sqs")] {
+            for (phases, word) in
+                [(&[Phase::Pending, Phase::Retrying][..], "waiting"), (&[Phase::Running], "running")]
+            {
+                let tasks = statuses.iter().flatten().filter_map(|status| status.task.as_ref());
+                let count = tasks.filter(|task| task.queue == queue && phases.contains(&task.phase)).count();
+                set(&self.queue_depth, [label("queue", name), label("phase", word)].concat(), count);
+            }
+        }
+    }
+
+    pub(crate) fn round(&self, round: &Round) {
+        let state = |standing: &Standing| match standing {
+            Standing::InPlace => "in_place",
+            Standing::Waiting(_) => "waiting",
+            Standing::Ready(_) => "ready",
+            Standing::Rolling => "rolling",
+            Standing::Left(reason) if reason.code == Code::FellBack => "fallback",
+            Standing::Left(reason) if !reason.code.is_failure() => "left",
+            Standing::Left(_) | Standing::Stuck => "failed",
+        };
+        for name in WORKLOAD_STATES {
+            set(
+                &self.workloads,
+                label("state", name),
+                round.standings.values().filter(|standing| state(standing) == name).count(),
+            );
+        }
+        self.halted.set(round.halted.is_some().into());
+    }
+
+    pub(crate) fn step(&self, step: &Step) {
+        let action = match step {
+            Step::Move(change) if change.purpose == Purpose::Fallback => "fallback",
+            Step::Move(change) if change.purpose == Purpose::Pin => "pin",
+            Step::Move(_) => "move",
+            Step::Halt(..) => "halt",
+            Step::Replace { .. } => "replace",
+        };
+        self.changes.get_or_create(&label("action", action)).inc();
+    }
+
+    /// `seconds` is unknown for a task that an earlier process sent.
+    pub(crate) fn completion(&self, completion: &Completion, seconds: Option<f64>) {
+        self.bytes.inc_by(completion.output.as_ref().map_or(0, |Output::Replicate { bytes, .. }| *bytes));
+        seconds.into_iter().for_each(|seconds| self.copy_duration.observe(seconds));
+        let class = match completion.failure.as_ref().map(|failure| failure.class) {
+            None => return,
+            Some(Class::Permanent) => "permanent",
+            Some(Class::Retryable) => "retryable",
+            Some(Class::RateLimited) => "rate_limited",
+        };
+        self.copy_errors.get_or_create(&label("class", class)).inc();
+    }
+
+    pub(crate) fn admission(&self, rewritten: bool, seconds: f64) {
+        self.admissions
+            .get_or_create(&label("result", if rewritten { "rewritten" } else { "unchanged" }))
+            .inc();
+        self.admission_duration.observe(seconds);
+    }
+
+    pub(crate) fn certificate_expires(&self, at: jiff::Timestamp) {
+        self.certificate_expiry.get_or_create(&Labels::new()).set(at.as_second() as f64);
+    }
+
+    /// Takes the readings that nothing else needs, and so are taken only when asked for.
+    pub(super) fn sample(&self, state: &State, live: &Live, policy: &Policy, client: &Client) {
+        self.paused.set(state.paused.into());
+        set(&self.mirror_up, Labels::new(), state.mirror_down.is_none().into());
+        for (resource, total) in live.cluster().watch_restarts() {
+            let counter = self.watch_restarts.get_or_create_owned(&label("resource", resource));
+            counter.inner().store(total, std::sync::atomic::Ordering::Relaxed);
+        }
+        self.quota.clear();
+        for (host, remaining) in client.quotas().into_iter().take(MAX_HOSTS) {
+            set(&self.quota, label("host", host), remaining as usize);
+        }
+        if self.leader.get() == 1 {
+            let census = live.read(|snapshot| plan::census(snapshot, policy));
+            set(&self.containers, label("from", "mirror"), census.running_from_mirror);
+            set(&self.containers, label("from", "upstream"), census.running - census.running_from_mirror);
+            self.ratio
+                .get_or_create(&Labels::new())
+                .set(census.running_from_mirror as f64 / census.running.max(1) as f64);
+        }
+    }
+
+    /// In the OpenMetrics format.
+    pub(super) fn text(&self) -> String {
+        let mut text = String::new();
+        encode(&mut text, &self.registry).ok();
+        text
+    }
+}

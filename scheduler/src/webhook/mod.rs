@@ -1,0 +1,116 @@
+//! The mutating webhook on pod creation. Every replica answers from memory, and never says no.
+
+mod certificate;
+mod keeper;
+mod tls;
+mod trials;
+
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use axum::{
+    Router,
+    body::Bytes,
+    extract::{self, DefaultBodyLimit},
+    http::{StatusCode, header::CONTENT_TYPE},
+    response::{IntoResponse, Response},
+    routing::post,
+};
+use base64::{Engine, engine::general_purpose::STANDARD};
+use longshore_cluster::{
+    api::Live,
+    plan::{self, Policy, Servers},
+};
+use serde_json::{Value, json};
+use tokio::{sync::watch, task::JoinSet, time::sleep};
+use trials::Trials;
+
+use crate::{
+    cli::Serving,
+    daemon::{self, METRICS, State},
+};
+
+/// An object is at most 3 MiB on its way in.
+const MAX_REVIEW_BYTES: usize = 4 << 20;
+/// Finding what serves the mirror means a look at the whole cluster, so it is done apart.
+const SERVERS_EVERY: Duration = Duration::from_secs(2);
+
+struct Webhook {
+    live: Arc<Live>,
+    policy: Policy,
+    state: watch::Receiver<State>,
+    servers: watch::Sender<Servers>,
+    trials: Arc<Trials>,
+}
+
+/// Starts it on `tasks`. The future that it returns ends once there is a certificate to serve.
+pub(crate) async fn start(
+    options: &Serving,
+    live: Arc<Live>,
+    policy: Policy,
+    state: watch::Receiver<State>,
+    tasks: &mut JoinSet<()>,
+) -> anyhow::Result<impl Future<Output = ()> + use<>> {
+    let (identity, mut current) = watch::channel(None);
+    match &options.webhook_cert_dir {
+        Some(folder) => tasks.spawn(keeper::follow_files(folder.clone(), identity)?),
+        None => tasks.spawn(keeper::keep_own(live.cluster(), &options.instance, identity)),
+    };
+    let listener =
+        tls::Listener::new(daemon::bind(options.webhook_listen, "--webhook-listen").await?, current.clone());
+    let servers = watch::Sender::new(live.read(|snapshot| Servers::new(snapshot, &policy)));
+    let trials = Arc::new(Trials::new(live.cluster().clone()));
+    let webhook = Arc::new(Webhook { live, policy, state, servers, trials });
+    let routes = Router::new().route("/mutate", post(review)).layer(DefaultBodyLimit::max(MAX_REVIEW_BYTES));
+    let server = axum::serve(listener, routes.with_state(webhook.clone()));
+    tasks.spawn(async { drop(server.await) });
+    tasks.spawn(webhook.follow_servers());
+    Ok(async move { drop(current.wait_for(Option::is_some).await) })
+}
+
+async fn review(extract::State(webhook): extract::State<Arc<Webhook>>, body: Bytes) -> Response {
+    let began = Instant::now();
+    let mut review: Value = serde_json::from_slice(&body).unwrap_or_default();
+    let Some(request) = review.get_mut("request").filter(|request| request["uid"].is_string()) else {
+        return (StatusCode::BAD_REQUEST, "send an AdmissionReview\n").into_response();
+    };
+    let mut response = json!({"uid": request["uid"], "allowed": true});
+    let patch = webhook.patch(request);
+    METRICS.admission(patch.is_some(), began.elapsed().as_secs_f64());
+    if let Some(patch) = patch {
+        (response["patchType"], response["patch"]) =
+            ("JSONPatch".into(), STANDARD.encode(patch.to_string()).into());
+    }
+    let reply = json!({"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response});
+    ([(CONTENT_TYPE, "application/json")], reply.to_string()).into_response()
+}
+
+impl Webhook {
+    /// Nothing is stored, so a dry run gets the same answer as a real request and leaves no trace.
+    fn patch(&self, request: &mut Value) -> Option<Value> {
+        let State { paused, mirror_down, .. } = self.state.borrow().clone();
+        let (namespace, mut pod) = (request["namespace"].take(), request["object"].take());
+        let concerned = request["operation"] == "CREATE" && request["kind"]["kind"] == "Pod";
+        // Longshore must be able to start whatever has become of the mirror.
+        if paused || !concerned || namespace == self.live.cluster().namespace() {
+            return None;
+        }
+        pod.get_mut("metadata")?.as_object_mut()?.insert("namespace".into(), namespace);
+        let admit = |snapshot: &_| {
+            plan::admit(snapshot, &self.policy, &self.servers.borrow(), mirror_down.is_none(), &pod)
+        };
+        let rewritten = self.live.read(admit)?;
+        let patch = rewritten.patch();
+        self.trials.allow(pod, rewritten).then_some(patch)
+    }
+
+    async fn follow_servers(self: Arc<Self>) {
+        let mut changes = self.live.changes();
+        while changes.changed().await.is_ok() {
+            self.servers.send_replace(self.live.read(|snapshot| Servers::new(snapshot, &self.policy)));
+            sleep(SERVERS_EVERY).await;
+        }
+    }
+}

@@ -1,0 +1,95 @@
+//! A policy that denies the mirror's name may appear at any time, and would then turn away every
+//! rewritten pod. So rewrites are also tried by dry run, in the background, and stop if denied.
+
+use std::{
+    num::NonZeroUsize,
+    sync::{Arc, Mutex, PoisonError},
+    time::{Duration, Instant},
+};
+
+use longshore_cluster::{
+    api::{Cluster, ErrorKind},
+    plan::Rewritten,
+};
+use longshore_oci::{Repository, text::printable};
+use lru::LruCache;
+use serde_json::Value;
+use tokio::sync::Semaphore;
+
+const REMEMBERED: NonZeroUsize = NonZeroUsize::new(8192).unwrap();
+const AT_ONCE: usize = 4;
+/// A controller soon tries a refused pod again, so this is about how long one can be held up.
+const AGAIN_AFTER: Duration = Duration::from_secs(10);
+
+/// By namespace and repository.
+type Outcomes = LruCache<(String, Repository), Outcome>;
+
+pub(super) struct Trials {
+    cluster: Cluster,
+    outcomes: Mutex<Outcomes>,
+    room: Arc<Semaphore>,
+}
+
+#[derive(Default)]
+struct Outcome {
+    allowed: Option<bool>,
+    began: Option<Instant>,
+}
+
+impl Trials {
+    pub(super) fn new(cluster: Cluster) -> Self {
+        Self {
+            cluster,
+            outcomes: Mutex::new(LruCache::sparse(REMEMBERED)),
+            room: Arc::new(Semaphore::new(AT_ONCE)),
+        }
+    }
+
+    /// Answers from what is known now, and starts a trial if that is old.
+    pub(super) fn allow(self: &Arc<Self>, pod: Value, rewritten: Rewritten) -> bool {
+        let (mut allowed, mut due) = (true, false);
+        self.each(&rewritten, |outcome, known| {
+            allowed &= outcome.allowed.unwrap_or(known);
+            due |= outcome.began.is_none_or(|began| began.elapsed() >= AGAIN_AFTER);
+        });
+        if due && let Ok(permit) = self.room.clone().try_acquire_owned() {
+            self.each(&rewritten, |outcome, _| outcome.began = Some(Instant::now()));
+            let trials = self.clone();
+            tokio::spawn(async move {
+                trials.run(pod, rewritten).await;
+                drop(permit);
+            });
+        }
+        allowed
+    }
+
+    async fn run(&self, pod: Value, rewritten: Rewritten) {
+        let denial = match self.cluster.try_rewrite(pod, &rewritten).await {
+            Err(error) if error.kind != ErrorKind::Denied => return tracing::debug!("{error}"),
+            outcome => outcome.err(),
+        };
+        let mut news = false;
+        self.each(&rewritten, |outcome, _| {
+            news |= outcome.allowed.replace(denial.is_none()) != outcome.allowed
+        });
+        if let Some(denial) = denial.filter(|_| news) {
+            tracing::warn!(
+                "{}: its pods are not rewritten: {denial}",
+                printable(&rewritten.root.to_string())
+            );
+        }
+    }
+
+    fn each(&self, rewritten: &Rewritten, mut visit: impl FnMut(&mut Outcome, bool)) {
+        let mut outcomes = self.outcomes.lock().unwrap_or_else(PoisonError::into_inner);
+        for (repository, known) in &rewritten.doubts {
+            visit(
+                outcomes.get_or_insert_mut(
+                    (rewritten.root.namespace.clone(), repository.clone()),
+                    Outcome::default,
+                ),
+                *known,
+            );
+        }
+    }
+}

@@ -1,0 +1,230 @@
+//! The chart, with the scheduler as real pods under its own account.
+
+use std::fs;
+
+use longshore_tests::{
+    CHART, Fault, Image, Namespace, PASSWORD, Registry, Release, eventually, helm, kubectl, longshore,
+    pod_spec, reply,
+};
+use serde_json::{Value, json};
+
+use crate::{Registries, assert_has, pulling, row};
+
+/// Other tests share the cluster, so only `namespace` is opted in.
+fn values(world: &Registries, namespace: &Namespace, rewrite: &str) -> Value {
+    json!({
+        "mirror": {"to": world.prefix(), "rewrite": rewrite, "namespaceSelector": {"kubernetes.io/metadata.name": namespace.name}},
+        "registries": {"insecure": [world.from.host, world.to.host]},
+    })
+}
+
+#[track_caller]
+fn assert_healthy(release: &Release) {
+    let report = release.exec("doctor -o json").exits(0).json();
+    assert_eq!(
+        [&row(&report, "permissions")["result"], &row(&report, "mirror")["result"]],
+        ["ok", "ok"],
+        "{report:#}"
+    );
+}
+
+#[test]
+fn the_charts_crds_are_those_of_the_binary() {
+    let shipped = fs::read_to_string(format!("{CHART}/files/crds.yaml")).unwrap();
+    assert!(
+        shipped == longshore("crds").exits(0).stdout,
+        "run: cargo run -- crds > infra/helm/longshore/files/crds.yaml"
+    );
+}
+
+#[test]
+fn every_value_becomes_a_setting_that_the_binary_takes() {
+    let queue = |name: &str| format!("https://sqs.us-east-1.amazonaws.com/000000000000/{name}");
+    let values = json!({
+        "mirror": {
+            "to": "m.example.com/m", "rewrite": "admission", "namespaces": ["a"], "namespaceSelector": {"b": "c"},
+            "allowedRegistries": ["*.gcr.io"], "include": ["x: y"], "exclude": ["'"], "platforms": ["linux/arm64"],
+            "alsoPatch": ["owned"], "private": true, "signatures": false, "pullSecret": "login", "trial": false,
+            "windows": [{"schedule": "0 1,13 * * SAT", "duration": "4h", "timeZone": "Asia/Tokyo"}],
+        },
+        "aws": {"taskQueue": queue("s-tasks"), "completionQueue": queue("s-completions-a"), "region": "us-east-1"},
+        "registries": {"ca": "pem", "insecure": ["a.example.com:5000"]},
+        "webhook": {"certManager": {"enabled": true}},
+        "monitoring": {"serviceMonitor": {"enabled": true}, "rules": {"enabled": true}, "dashboard": {"enabled": true}},
+        "log": {"format": "ecs"},
+    });
+    let rendered = helm(&format!("template longshore {CHART} -f -"), &values.to_string()).exits(0).stdout;
+    let objects: Vec<Value> = serde_saphyr::from_multiple(&rendered).unwrap();
+    let config = objects.iter().find_map(|object| object["data"]["longshore.yaml"].as_str()).unwrap();
+
+    // It gets past its settings, as far as finding that it is in no pod.
+    let line = longshore("run --config settings").file("settings", config).exits(2).stderr;
+
+    let line: Value = serde_json::from_str(&line).unwrap();
+    assert_has(&line["message"], "this is not a pod");
+    assert_eq!(
+        (&line["log.level"], line["@timestamp"].is_string(), line["ecs.version"].is_string()),
+        (&json!("error"), true, true)
+    );
+    assert_has(helm(&format!("template longshore {CHART} --set mirror.too=a"), "").exits(1).stderr, "too");
+}
+
+#[test]
+fn it_copies_until_told_to_patch_and_leaves_workloads_running() {
+    needs_node!();
+    let (world, namespace, image) = (Registries::on_node(), Namespace::create(), Image::runnable("a"));
+    let (source, mut values) = (world.push("shop/web:1", &image), values(&world, &namespace, ""));
+    values["mirror"].as_object_mut().unwrap().remove("rewrite");
+    namespace.deploy("Deployment", "web", &source);
+
+    let mut release = Release::install(values);
+
+    assert_has(&release.notes, "mirror.rewrite=patch");
+    release.scheduler.reaches(&source, "Mirrored");
+    for right in [
+        "list secrets -A",
+        &format!("list secrets -n {}", release.namespace.name),
+        "create pods",
+        "create deployments",
+        "patch deployments",
+    ] {
+        assert!(!release.may(right), "{right}");
+    }
+    assert_healthy(&release);
+    assert_eq!(release.exec("status -o json").exits(0).json()["upstream"][0]["images"], json!([source]));
+    assert_eq!(namespace.image("deployment/web"), source);
+
+    release.upgrade(json!({"mirror": {"rewrite": "patch", "refresh": "2s"}}));
+
+    let pinned = world.pinned(&source, &image);
+    namespace.runs("web", 1, &pinned);
+    assert_healthy(&release);
+    let account = format!("--as system:serviceaccount:{}:longshore", release.namespace.name);
+    assert_has(
+        namespace.try_kubectl(&format!("run real --image a {account}")).exits(1).stderr,
+        "dry-run-only",
+    );
+    let leader = release.leader();
+    eventually("all of it counts as mirrored", || {
+        release.metrics(&leader).contains("longshore_mirrored_containers_ratio 1.0")
+    });
+    for series in [
+        "images{state=\"Mirrored\"} 1",
+        "workloads{state=\"in_place\"} 1",
+        "changes_total{action=\"move\"} 1",
+        "leader 1",
+    ] {
+        assert_has(release.metrics(&leader), &format!("longshore_{series}"));
+    }
+
+    world.mirror.lose(&image.digest);
+    eventually("what the mirror lost is back", || world.mirror.has(&pinned));
+    world.source.lose(&image.digest);
+    eventually("status warns", || release.exec("status").stdout.contains("the mirror holds the last copy"));
+
+    let before = namespace.pods("web");
+    release.upgrade(json!({"log": {"format": "json"}}));
+    release.uninstall().exits(0);
+    eventually("its pods have gone", || release.pods().is_empty());
+    assert_eq!((namespace.pods("web"), release.scheduler.records().len()), (before, 1));
+}
+
+#[test]
+fn the_standby_finishes_a_killed_leaders_copy_and_falls_back_when_the_mirror_dies() {
+    needs_node!();
+    let (mut world, namespace, image) =
+        (Registries::on_node(), Namespace::create(), Image::runnable("first"));
+    let (source, mut values) = (world.push("app:1", &image), values(&world, &namespace, "patch"));
+    values["settings"] = json!({"fallback-after": "2s"});
+    let stalled = |seen: &longshore_tests::Seen| {
+        seen.is("GET", "/blobs/") && seen.header("user-agent").starts_with("longshore")
+    };
+    world.from.rule(move |seen| if stalled(seen) { Fault::Stall(100) } else { Fault::None });
+    let mut release = Release::install(values);
+    namespace.apply(&Namespace::workload("Deployment", "web", pulling(&source)));
+    eventually("the copy is under way", || world.from.seen("GET", "/blobs/").iter().any(stalled));
+
+    let killed = release.holder();
+    release.signal(&release.leader(), "KILL");
+    world.from.rule(|_| Fault::None);
+
+    let pinned = world.pinned(&source, &image);
+    namespace.runs("web", 1, &pinned);
+    assert_ne!(release.holder(), killed);
+    namespace.kubectl("rollout status deployment/web");
+
+    // The tag has moved on, the window never opens, and still the same build comes back.
+    release.upgrade(json!({"mirror": {"windows": [{"schedule": "0 0 29 2 *", "duration": "1s"}]}}));
+    release.leader();
+    world.push("app:1", &Image::runnable("second"));
+    world.mirror.switch_off();
+    namespace.kubectl("delete pods --all");
+
+    let fallen = format!("{source}@{}", image.digest);
+    eventually("it has fallen back", || namespace.image("deployment/web") == fallen);
+    namespace.runs("web", 1, &fallen);
+    assert_eq!(namespace.marker("web"), "first");
+    assert_has(namespace.event("web", "FellBack"), "could not pull from the mirror");
+    let leader = release.leader();
+    eventually("the mirror counts as down", || release.metrics(&leader).contains("longshore_mirror_up 0"));
+    world.mirror.switch_on();
+    eventually("the mirror counts as up", || release.metrics(&leader).contains("longshore_mirror_up 1"));
+    assert_eq!(row(&release.exec("status -o json").exits(0).json(), "web")["code"], "FellBack");
+}
+
+#[test]
+fn admission_rewrites_pods_to_a_private_mirror_fails_open_and_rescues() {
+    needs_node!();
+    let (world, mirror, namespace) = (Registries::on_node(), Registry::on_node(true), Namespace::create());
+    let image = Image::runnable("a");
+    let (source, mut values) = (world.push("app:1", &image), values(&world, &namespace, "admission"));
+    (values["mirror"]["to"], values["mirror"]["pullSecret"]) = (mirror.prefix().into(), "mirror".into());
+    values["mirror"]["namespaces"] = json!([namespace.name]);
+    values["registries"]["ca"] = fs::read_to_string(mirror.ca_file()).unwrap().into();
+    let login = format!(
+        "create secret docker-registry mirror --docker-server {} --docker-username team --docker-password {PASSWORD}",
+        mirror.host
+    );
+    namespace.kubectl(&login);
+    namespace.apply(&Namespace::workload("Deployment", "web", pulling(&source)));
+    let mut release = Release::install(values);
+    assert_has(&row(&release.exec("doctor -o json").exits(1).json(), "mirror")["fix"], "credentialsSecret");
+    release.namespace.kubectl(&login);
+    release.upgrade(json!({"registries": {"credentialsSecret": "mirror"}}));
+    kubectl("delete mirroredimages --all", "").exits(0);
+    namespace.event("web", "Pinned");
+    assert_healthy(&release);
+    namespace.runs("web", 1, &source);
+
+    namespace.kubectl("delete pods --all");
+
+    let pinned = format!("{}@{}", mirror.name_for(&source), image.digest);
+    namespace.runs("web", 1, &pinned);
+    assert_eq!(
+        (namespace.image("deployment/web"), &namespace.get("deployment/web")["metadata"]["generation"]),
+        (source.clone(), &json!(1))
+    );
+    let shown =
+        |pod: &String| !release.metrics(pod).contains("longshore_admissions_total{result=\"rewritten\"} 0");
+    assert!(release.pods().iter().any(shown));
+
+    release.namespace.kubectl("scale deployment/longshore --replicas 0");
+    release.namespace.kubectl("wait --for delete pods --all --timeout 60s");
+    assert_eq!(release.holder(), "");
+    world.from.rule(|_| reply(503, &[], ""));
+    namespace.kubectl("delete pods --all");
+    namespace.fails_to_pull("web");
+    assert_eq!(namespace.pods("web")[0]["spec"]["containers"][0]["image"], source);
+
+    release.namespace.kubectl("scale deployment/longshore --replicas 2");
+    namespace.runs("web", 1, &pinned);
+
+    let before = namespace.pods("web")[0]["metadata"]["uid"].clone();
+    release.uninstall().exits(0);
+    namespace.runs("web", 1, &pinned);
+    assert_eq!(namespace.pods("web")[0]["metadata"]["uid"], before);
+    assert_eq!(
+        namespace.admits(&Namespace::workload("Pod", "after", pod_spec(&source)))["spec"]["containers"][0]["image"],
+        source
+    );
+}
