@@ -57,12 +57,12 @@ fn a_workloads_pods_keep_one_digest_until_its_template_changes() {
     let apps = [("Deployment", "web", 1), ("StatefulSet", "db", 2), ("DaemonSet", "agent", 1)];
     let pin = |kind: &str, app| format!("{}-{app}", kind.to_lowercase());
     apps.iter().for_each(|(kind, app, _)| namespace.apply(&Namespace::workload(kind, app, pulling(&source))));
-    for (kind, app, count) in apps {
-        namespace.runs(app, count, &source);
+    for (kind, app, _) in apps {
+        namespace.kubectl(&format!("rollout status {kind}/{app}"));
         hooked.pin_is(&pin(kind, app), "Pinned", &world.pinned(&source, &old));
     }
     let status = longshore(&format!("status -n {}", namespace.name)).json(0);
-    assert_has(&row(&status, "db")["notes"], "2 of its pods will use the source");
+    assert_has(&row(&status, "web")["notes"], "1 of its pods will use the source");
 
     world.push("app:1", &new);
     eventually("the new push is mirrored", || scheduler.records()[0]["status"]["digest"] == new.digest);

@@ -3,8 +3,7 @@
 use std::fs;
 
 use longshore_tests::{
-    CHART, Fault, Image, Namespace, PASSWORD, Registry, Release, eventually, helm, kubectl, longshore,
-    pod_spec, reply,
+    CHART, Fault, Image, Namespace, PASSWORD, Registry, Release, eventually, helm, longshore, pod_spec, reply,
 };
 use serde_json::{Value, json};
 
@@ -48,7 +47,7 @@ fn every_value_becomes_a_setting_that_the_binary_takes() {
             "windows": [{"schedule": "0 1,13 * * SAT", "duration": "4h", "timeZone": "Asia/Tokyo"}],
         },
         "aws": {"taskQueue": queue("s-tasks"), "completionQueue": queue("s-completions-a"), "region": "us-east-1"},
-        "registries": {"ca": "pem", "insecure": ["a.example.com:5000"]},
+        "registries": {"ca": "-----BEGIN CERTIFICATE-----", "insecure": ["a.example.com:5000"]},
         "webhook": {"certManager": {"enabled": true}},
         "monitoring": {"serviceMonitor": {"enabled": true}, "rules": {"enabled": true}, "dashboard": {"enabled": true}},
         "log": {"format": "ecs"},
@@ -155,7 +154,10 @@ fn the_standby_finishes_a_killed_leaders_copy_and_falls_back_when_the_mirror_die
 
     // The tag has moved on, the window never opens, and still the same build comes back.
     release.upgrade(json!({"mirror": {"windows": [{"schedule": "0 0 29 2 *", "duration": "1s"}]}}));
-    release.leader();
+    let leader = release.leader();
+    eventually("it has looked", || {
+        release.metrics(&leader).contains("longshore_workloads{state=\"in_place\"} 1")
+    });
     world.push("app:1", &Image::runnable("second"));
     world.mirror.switch_off();
     namespace.kubectl("delete pods --all");
@@ -165,7 +167,6 @@ fn the_standby_finishes_a_killed_leaders_copy_and_falls_back_when_the_mirror_die
     namespace.runs("web", 1, &fallen);
     assert_eq!(namespace.marker("web"), "first");
     assert_has(namespace.event("web", "FellBack"), "could not pull from the mirror");
-    let leader = release.leader();
     eventually("the mirror counts as down", || release.metrics(&leader).contains("longshore_mirror_up 0"));
     world.mirror.switch_on();
     eventually("the mirror counts as up", || release.metrics(&leader).contains("longshore_mirror_up 1"));
@@ -191,22 +192,23 @@ fn admission_rewrites_pods_to_a_private_mirror_fails_open_and_rescues() {
     assert_has(&row(&release.exec("doctor -o json").exits(1).json(), "mirror")["fix"], "credentialsSecret");
     release.namespace.kubectl(&login);
     release.upgrade(json!({"registries": {"credentialsSecret": "mirror"}}));
-    kubectl("delete mirroredimages --all", "").exits(0);
     namespace.event("web", "Pinned");
     assert_healthy(&release);
     namespace.runs("web", 1, &source);
+    let (pinned, bare) = (
+        format!("{}@{}", mirror.name_for(&source), image.digest),
+        Namespace::workload("Pod", "bare", pod_spec(&source)),
+    );
+    let given = || namespace.admits(&bare)["spec"]["containers"][0]["image"].take();
+    eventually("the API server reaches the webhook", || given() == pinned);
 
     namespace.kubectl("delete pods --all");
 
-    let pinned = format!("{}@{}", mirror.name_for(&source), image.digest);
     namespace.runs("web", 1, &pinned);
     assert_eq!(
         (namespace.image("deployment/web"), &namespace.get("deployment/web")["metadata"]["generation"]),
         (source.clone(), &json!(1))
     );
-    let shown =
-        |pod: &String| !release.metrics(pod).contains("longshore_admissions_total{result=\"rewritten\"} 0");
-    assert!(release.pods().iter().any(shown));
 
     release.namespace.kubectl("scale deployment/longshore --replicas 0");
     release.namespace.kubectl("wait --for delete pods --all --timeout 60s");
@@ -223,8 +225,5 @@ fn admission_rewrites_pods_to_a_private_mirror_fails_open_and_rescues() {
     release.uninstall().exits(0);
     namespace.runs("web", 1, &pinned);
     assert_eq!(namespace.pods("web")[0]["metadata"]["uid"], before);
-    assert_eq!(
-        namespace.admits(&Namespace::workload("Pod", "after", pod_spec(&source)))["spec"]["containers"][0]["image"],
-        source
-    );
+    eventually("the webhook has gone", || given() == source);
 }

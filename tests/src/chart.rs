@@ -48,6 +48,9 @@ impl Release {
         let line = format!("{verb} longshore {CHART} -n {} -f -", self.namespace.name);
         self.notes = helm(&line, &values.to_string()).exits(0).stdout;
         self.namespace.kubectl("rollout status deployment/longshore --timeout 180s");
+        eventually("its old pods have gone", || {
+            self.namespace.get("pods")["items"].as_array().unwrap().len() == 2
+        });
     }
 
     pub fn uninstall(&self) -> Output {

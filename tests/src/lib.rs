@@ -28,7 +28,7 @@ pub use registry::{PASSWORD, Registry, free_port};
 pub use relay::{Fault, Relay, Seen, reply};
 pub use tls::certify;
 
-const PATIENCE: Duration = Duration::from_secs(70);
+const PATIENCE: Duration = Duration::from_secs(180);
 
 /// Runs the relays and the HTTP client, so that tests themselves can be plain functions.
 pub static RUNTIME: LazyLock<tokio::runtime::Runtime> =

@@ -40,7 +40,7 @@ pub(super) struct Retreat<'a> {
     pub entry: Entry,
     /// Whether this is one of the images that pods are held up by.
     failing: bool,
-    /// When the newest pod that failed on it was made.
+    /// When the newest pod that failed on it was first seen.
     pub doubted: Timestamp,
 }
 
@@ -57,8 +57,7 @@ pub(super) fn retreats<'a>(subject: &Subject<'a>, policy: &Policy) -> Vec<Retrea
             Some(image) if *image == ours.mirrored => its.blocked(to).is_some(),
             image => image.as_ref() == Some(&entry.mirrored) && leads(subject, policy, pod).is_some(),
         };
-        let doubted =
-            subject.instances(&slot.key).filter(fails).filter_map(|(pod, _)| Some(pod.pod()?.created)).max();
+        let doubted = subject.instances(&slot.key).filter(fails).map(|(pod, _)| pod.seen_at).max();
         Some(Retreat { slot, failing: doubted.is_some(), doubted: doubted.unwrap_or_default(), entry })
     };
     let retreats: Vec<_> = subject.workload.slots.iter().filter_map(retreat).collect();

@@ -46,10 +46,10 @@ pub(super) fn scheduler(found: &[Leader]) -> Check {
             "none was found holding a Lease",
             "install the chart, or read its pods' logs",
         ),
-        [one] if one.state.mirror_down.is_some() => {
+        [one, ..] if one.state.mirror_down.is_some() => {
             Check::failed(NAME, one, "mend the mirror, or the scheduler's way to it")
         }
-        [one @ Leader { namespace, name, .. }] if one.state.paused => Check::warning(
+        [one @ Leader { namespace, name, .. }, ..] if one.state.paused => Check::warning(
             NAME,
             one,
             format!(

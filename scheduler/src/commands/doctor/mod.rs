@@ -33,7 +33,8 @@ pub(crate) async fn doctor(Doctor { output, mut run }: Doctor) -> anyhow::Result
 }
 
 async fn examine(cluster: &Cluster, run: &mut Run) -> anyhow::Result<Vec<Check>> {
-    let schedulers = Leader::all(cluster, &run.serving.instance).await;
+    let mut schedulers = Leader::all(cluster, &run.serving.instance).await;
+    schedulers.sort_by_key(|found| found.state.mirror != run.to);
     // With no flags, the question is about the scheduler that is running.
     if let Some(found) = schedulers.first().filter(|_| run.to.is_none()) {
         (run.to, run.rewrite, run.serving.instance) =

@@ -1,5 +1,7 @@
 //! A cluster on paper, for states that are hard to hold still on a real one.
 
+mod admission;
+mod fallback;
 mod gate;
 mod guards;
 mod pins;
@@ -13,6 +15,8 @@ use crate::{Kind, Snapshot, snapshot::Resource};
 
 const NOW: Timestamp = Timestamp::constant(1_000_000, 0);
 const TIMEOUT: SignedDuration = SignedDuration::from_mins(10);
+const AFTER: SignedDuration = SignedDuration::from_secs(30);
+const HOLD: SignedDuration = SignedDuration::from_hours(1);
 const SOURCE: &str = "a.io/app:1";
 
 struct Paper {
@@ -74,6 +78,25 @@ fn patched(mut object: Value, change: &Change) -> Value {
     object
 }
 
+fn new_gate(policy: Policy) -> Gate {
+    Gate::new(policy, Limits { rollouts: 3, timeout: TIMEOUT }, Timestamp::MIN)
+}
+
+/// The move that a round makes for `name`.
+fn move_of(round: &Round, name: &str) -> Option<Change> {
+    round.steps.iter().find_map(|step| match step {
+        Step::Move(change) if change.workload.name == name => Some(change.clone()),
+        _ => None,
+    })
+}
+
+fn code_of(round: &Round, name: &str) -> Option<Code> {
+    round.standings.iter().find_map(|(id, standing)| match standing {
+        Standing::Left(reason) if id.name == name => Some(reason.code),
+        _ => None,
+    })
+}
+
 impl Paper {
     /// The tag names `new`; `old` differs from it everywhere, and `twin` only on arm64.
     fn new() -> Self {
@@ -110,13 +133,18 @@ impl Paper {
         Policy::new(self.to.parse().ok(), Filter::default())
     }
 
+    /// A scheduler's.
+    fn unattended(&self, admission: bool) -> Policy {
+        Policy { admission, unattended: Some(Patience { after: AFTER, hold: HOLD }), ..self.policy() }
+    }
+
+    fn decide(&self, gate: &mut Gate) -> Round {
+        gate.decide(&self.snapshot, &self.known, self.now)
+    }
+
     /// With a new gate each time, as after a restart.
     fn round(&self) -> Round {
-        Gate::new(self.policy(), Limits { rollouts: 3, timeout: TIMEOUT }, Timestamp::MIN).decide(
-            &self.snapshot,
-            &self.known,
-            self.now,
-        )
+        self.decide(&mut new_gate(self.policy()))
     }
 
     fn standing(&self, name: &str) -> Standing {
