@@ -153,6 +153,7 @@ fn a_policy_that_denies_the_mirror_never_keeps_pods_from_being_made() {
         namespace.kubectl(&format!("scale deployment/{app} --replicas 2"));
         eventually("its second pod is made", || namespace.pods(app).len() == 2);
     }
+    hooked.pin_is("deployment-early", "Denied", &world.pinned(&early, &image));
 }
 
 #[test]

@@ -100,7 +100,8 @@ fn a_leader_that_loses_its_lease_stops_acting_until_it_has_it_again() {
         )
         .exits(0);
     };
-    scheduler.start(&options(&world, &namespace));
+    // A namespace that has been deleted must not stop it either.
+    scheduler.start(&format!("{} -n deleted", options(&world, &namespace)));
 
     give("rival");
     eventually("it stands by", || scheduler.log().contains("standing by, as rival leads"));

@@ -82,12 +82,13 @@ impl Run {
         self.rewrite == Rewrite::Admission && self.to.is_some()
     }
 
-    pub(crate) fn policy(&self, to: &Prefix) -> Policy {
+    pub(crate) fn policy(&self, to: &Prefix, home: &str) -> Policy {
         let mut policy =
             self.moving.policy(Some(to), &self.selection, self.copying.registries.mirror_private);
         let patience = Patience { after: self.fallback_after, hold: self.fallback_hold };
         (policy.admission, policy.unattended) =
             (self.is_admission(), Some(patience).filter(|_| self.rewrite != Rewrite::Off));
+        policy.home = Some(home.into());
         policy
     }
 }

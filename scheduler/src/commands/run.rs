@@ -121,13 +121,17 @@ impl<'a> Replica<'a> {
         let (sqs, outage) = options.queues.transport().await?;
         // Workloads can still be moved to what the mirror already has.
         outage.inspect(|error| tracing::warn!("{error}"));
-        let mut live = self.cluster.observe(&options.selection.scope(options.is_admission())).await?;
+        let scope = self.cluster.reachable(options.selection.scope(options.is_admission())).await?;
+        let mut live = self.cluster.observe(&scope).await?;
         // Once here, so that a missing CRD or permission ends the process with its cause.
         self.cluster.records().list().await?;
         live.follow();
 
-        let (live, policy, executor) =
-            (Arc::new(live), options.policy(to), options.copying.executor(Some(&self.cluster))?);
+        let (live, policy, executor) = (
+            Arc::new(live),
+            options.policy(to, self.cluster.namespace()),
+            options.copying.executor(Some(&self.cluster))?,
+        );
         State::check_mirror(&self.state, executor.client(), to.host()).await;
         let (state, pinger, host) = (self.state.clone(), executor.clone(), to.host().clone());
         services.spawn(async move { State::follow_mirror(&state, pinger.client(), &host).await });

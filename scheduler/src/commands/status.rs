@@ -81,6 +81,7 @@ pub(crate) async fn status(options: Status) -> anyhow::Result<Outcome> {
 
     let mut policy = options.moving.policy(Some(&to), &options.selection, false);
     (policy.admission, policy.unattended) = (admission, rewrite.map(|_| Patience::ENDLESS));
+    policy.home = scheduler.as_ref().map(|found| found.namespace.clone());
     let (needs, census) =
         live.read(|snapshot| (plan::demand(snapshot, &policy).needs, plan::census(snapshot, &policy)));
     let whole = options.selection.is_whole_cluster();

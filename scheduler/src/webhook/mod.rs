@@ -61,7 +61,7 @@ pub(crate) async fn start(
     let listener =
         tls::Listener::new(daemon::bind(options.webhook_listen, "--webhook-listen").await?, current.clone());
     let servers = watch::Sender::new(live.read(|snapshot| Servers::new(snapshot, &policy)));
-    let trials = Arc::new(Trials::new(live.cluster().clone()));
+    let trials = Arc::new(Trials::new(live.clone()));
     let webhook = Arc::new(Webhook { live, policy, state, servers, trials });
     let routes = Router::new().route("/mutate", post(review)).layer(DefaultBodyLimit::max(MAX_REVIEW_BYTES));
     let server = axum::serve(listener, routes.with_state(webhook.clone()));
@@ -88,13 +88,12 @@ async fn review(extract::State(webhook): extract::State<Arc<Webhook>>, body: Byt
 }
 
 impl Webhook {
-    /// Nothing is stored, so a dry run gets the same answer as a real request and leaves no trace.
+    /// A dry run gets the same answer as a real request and leaves no trace.
     fn patch(&self, request: &mut Value) -> Option<Value> {
         let State { paused, mirror_down, .. } = self.state.borrow().clone();
         let (namespace, mut pod) = (request["namespace"].take(), request["object"].take());
         let concerned = request["operation"] == "CREATE" && request["kind"]["kind"] == "Pod";
-        // Longshore must be able to start whatever has become of the mirror.
-        if paused || !concerned || namespace == self.live.cluster().namespace() {
+        if paused || !concerned {
             return None;
         }
         pod.get_mut("metadata")?.as_object_mut()?.insert("namespace".into(), namespace);
@@ -103,7 +102,7 @@ impl Webhook {
         };
         let rewritten = self.live.read(admit)?;
         let patch = rewritten.patch();
-        self.trials.allow(pod, rewritten).then_some(patch)
+        self.trials.allow(pod, rewritten, request["dryRun"] == true).then_some(patch)
     }
 
     async fn follow_servers(self: Arc<Self>) {

@@ -8,7 +8,7 @@ use std::{
 };
 
 use longshore_cluster::{
-    api::{Cluster, ErrorKind},
+    api::{ErrorKind, Live},
     plan::Rewritten,
 };
 use longshore_oci::{Repository, text::printable};
@@ -25,7 +25,7 @@ const AGAIN_AFTER: Duration = Duration::from_secs(10);
 type Outcomes = LruCache<(String, Repository), Outcome>;
 
 pub(super) struct Trials {
-    cluster: Cluster,
+    live: Arc<Live>,
     outcomes: Mutex<Outcomes>,
     room: Arc<Semaphore>,
 }
@@ -37,16 +37,16 @@ struct Outcome {
 }
 
 impl Trials {
-    pub(super) fn new(cluster: Cluster) -> Self {
+    pub(super) fn new(live: Arc<Live>) -> Self {
         Self {
-            cluster,
+            live,
             outcomes: Mutex::new(LruCache::sparse(REMEMBERED)),
             room: Arc::new(Semaphore::new(AT_ONCE)),
         }
     }
 
     /// Answers from what is known now, and starts a trial if that is old.
-    pub(super) fn allow(self: &Arc<Self>, pod: Value, rewritten: Rewritten) -> bool {
+    pub(super) fn allow(self: &Arc<Self>, pod: Value, rewritten: Rewritten, dry_run: bool) -> bool {
         let (mut allowed, mut due) = (true, false);
         self.each(&rewritten, |outcome, known| {
             allowed &= outcome.allowed.unwrap_or(known);
@@ -56,15 +56,15 @@ impl Trials {
             self.each(&rewritten, |outcome, _| outcome.began = Some(Instant::now()));
             let trials = self.clone();
             tokio::spawn(async move {
-                trials.run(pod, rewritten).await;
+                trials.run(pod, rewritten, dry_run).await;
                 drop(permit);
             });
         }
         allowed
     }
 
-    async fn run(&self, pod: Value, rewritten: Rewritten) {
-        let denial = match self.cluster.try_rewrite(pod, &rewritten).await {
+    async fn run(&self, pod: Value, rewritten: Rewritten, dry_run: bool) {
+        let denial = match self.live.cluster().try_rewrite(pod, &rewritten).await {
             Err(error) if error.kind != ErrorKind::Denied => return tracing::debug!("{error}"),
             outcome => outcome.err(),
         };
@@ -72,11 +72,15 @@ impl Trials {
         self.each(&rewritten, |outcome, _| {
             news |= outcome.allowed.replace(denial.is_none()) != outcome.allowed
         });
-        if let Some(denial) = denial.filter(|_| news) {
+        let Some(denial) = denial else { return };
+        if news {
             tracing::warn!(
                 "{}: its pods are not rewritten: {denial}",
                 printable(&rewritten.root.to_string())
             );
+        }
+        if !dry_run && let Err(error) = self.live.deny_pin(&rewritten.root, denial.to_string()).await {
+            tracing::debug!("{error}");
         }
     }
 

@@ -5,9 +5,11 @@ use std::fmt;
 use k8s_openapi::api::authorization::v1::{
     ResourceAttributes, SelfSubjectAccessReview, SelfSubjectAccessReviewSpec,
 };
+use k8s_openapi::api::core::v1::Namespace;
 use kube::Api;
 
 use super::{Cluster, Error, call, options};
+use crate::Scope;
 
 #[derive(Clone, Debug)]
 pub struct Permission {
@@ -47,6 +49,24 @@ impl Cluster {
         let answer =
             call("check a permission", Api::all(self.client.clone()).create(&options(), &review)).await?;
         Ok(answer.status.is_some_and(|status| status.allowed))
+    }
+
+    /// Leaves out namespaces that have been deleted, and their role bindings with them, so that one
+    /// team's clean-up cannot stop a scheduler from starting. If none is left, `scope` is as it was.
+    pub async fn reachable(&self, scope: Scope) -> Result<Scope, Error> {
+        let mut namespaces = Vec::new();
+        for name in &scope.namespaces {
+            let permission =
+                Permission { verb: "list", resource: "pods", namespace: Some(name.clone()), name: None };
+            let deleted = matches!(self.global::<Namespace>(name).get().await, Ok(None));
+            match deleted || !self.may(&permission).await? {
+                true => tracing::warn!(
+                    "namespace {name} is left out until the next start, as it is gone or may not be read"
+                ),
+                false => namespaces.push(name.clone()),
+            }
+        }
+        Ok(if namespaces.is_empty() { scope } else { Scope { namespaces, ..scope } })
     }
 
     /// As in `v1.34.3`.

@@ -5,11 +5,20 @@ use kube::{Api, ResourceExt};
 
 use super::{Error, Live, call, options};
 use crate::{
+    WorkloadId,
     crd::{ImagePin, ImagePinStatus},
     snapshot::Resource,
 };
 
 impl Live {
+    /// Tells every replica, and the leader, of a denial that the webhook has found.
+    pub async fn deny_pin(&self, workload: &WorkloadId, cause: String) -> Result<(), Error> {
+        match self.read(|snapshot| snapshot.pin_named_for(workload).cloned()) {
+            Some(pin) => self.store_pin(&pin, Some(cause)).await,
+            None => Ok(()),
+        }
+    }
+
     /// Fails with `Conflict` unless the pin is still the version that `wanted` was decided on.
     pub(super) async fn store_pin(&self, wanted: &ImagePin, denied: Option<String>) -> Result<(), Error> {
         let (name, namespace) = (wanted.name_any(), wanted.namespace().unwrap_or_default());

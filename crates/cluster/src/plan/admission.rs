@@ -14,6 +14,7 @@ use super::{
 };
 use crate::{
     Kind, Snapshot, Subject, WorkloadId,
+    crd::Revision,
     workload::{
         PullPolicy, Workload,
         marks::{self, Entry},
@@ -81,9 +82,11 @@ fn confirmed(subject: &Subject<'_>, want: &Want<'_>, to: &Prefix) -> Option<Entr
     to_mirror(subject, want, to, facts, &mut Vec::new()).ok()?
 }
 
-/// Whether some workload of the namespace has been tried with `repository`, and pinned.
+/// Whether workloads of the namespace have been tried with `repository`, and none was denied.
 fn has_passed(snapshot: &Snapshot, namespace: &str, repository: &Repository) -> bool {
-    let passed =
-        snapshot.pins_in(namespace).filter(|pin| pin.denied.is_none()).filter_map(|pin| pin.wanted.as_ref());
-    passed.flat_map(|wanted| wanted.images.values()).any(|entry| entry.mirrored.repository() == repository)
+    let uses =
+        |wanted: &Revision| wanted.images.values().any(|entry| entry.mirrored.repository() == repository);
+    let mut tried =
+        snapshot.pins_in(namespace).filter(|pin| pin.wanted.as_ref().is_some_and(uses)).peekable();
+    tried.peek().is_some() && tried.all(|pin| pin.denied.is_none())
 }

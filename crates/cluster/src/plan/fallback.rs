@@ -111,14 +111,27 @@ fn leads<'a>(subject: &Subject<'_>, policy: &Policy, pod: &'a Workload) -> Optio
 /// Remembers since when pods have been failing. A new process only waits a little longer.
 #[derive(Default)]
 pub(super) struct Net {
-    before: BTreeMap<WorkloadId, Timestamp>,
-    failing: BTreeMap<WorkloadId, Timestamp>,
+    before: BTreeMap<(WorkloadId, Side), Timestamp>,
+    failing: BTreeMap<(WorkloadId, Side), Timestamp>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Side {
+    Mirror,
+    Source,
 }
 
 impl Net {
-    /// Forgets each workload that was not failing in the last round.
+    /// Forgets whatever was not failing in the last round.
     pub(super) fn next_round(&mut self) {
         self.before = std::mem::take(&mut self.failing);
+    }
+
+    fn failing_for(&mut self, id: &WorkloadId, side: Side, now: Timestamp) -> SignedDuration {
+        let key = (id.clone(), side);
+        let since = self.before.get(&key).copied().unwrap_or(now);
+        self.failing.insert(key, since);
+        now.duration_since(since)
     }
 
     /// `None` for a subject that is for the planner to decide on.
@@ -130,39 +143,60 @@ impl Net {
         now: Timestamp,
     ) -> Option<Verdict> {
         let (patience, to) = policy.unattended.zip(policy.to.as_ref())?;
-        let retreats = retreats(subject, policy);
-        let blocked = |in_mirror: bool| {
-            let slots = subject.pods.iter().flat_map(|pod| &pod.slots);
-            slots.filter(move |slot| slot.is_in(to) == in_mirror).find_map(|slot| slot.blocked(to))
-        };
-        let led =
-            || subject.pods.iter().filter_map(|pod| leads(subject, policy, pod)).find(|its| now < its.until);
-        let reason = match (retreats.first(), blocked(true)) {
-            (Some(_), _) if let Some(its) = led() => its.reason.clone(),
-            (Some(_), Some(cause)) => {
-                let root = &subject.root.id;
-                let since = *self
-                    .failing
-                    .entry(root.clone())
-                    .or_insert(self.before.get(root).copied().unwrap_or(now));
-                if now.duration_since(since) < patience.after {
-                    return Some(Verdict::Leave(failing()));
-                }
+        let (retreats, last) = (retreats(subject, policy), mark(subject, policy));
+        let slots = subject.pods.iter().flat_map(|pod| &pod.slots);
+        let cause = slots.filter(|slot| slot.is_in(to)).find_map(|slot| slot.blocked(to));
+        // Healthy pods are restarted only once a pod has shown that nodes can pull from the source.
+        let restarts =
+            subject.workload.replicas().filter(|replicas| replicas.rolling > 0 && !policy.admission);
+        let proofs = subject.pods.iter().filter(|pod| restarts.is_none() || pod.is_running());
+        let led = proofs.filter_map(|pod| leads(subject, policy, pod)).find(|its| now < its.until);
+        let reason = match (led, cause) {
+            _ if retreats.is_empty() => return self.hold(subject, to, last?, patience, now),
+            (Some(_), _) if let Some(downtime) = restarts.and_then(|replicas| replicas.downtime) => {
+                let reason =
+                    format!("its pods fall back one by one, since a rollout means downtime: {downtime}");
+                return Some(Verdict::Leave(Code::Downtime.because(reason)));
+            }
+            (Some(its), _) => its.reason.clone(),
+            (None, Some(cause))
+                if self.failing_for(&subject.root.id, Side::Mirror, now) >= patience.after
+                    && restarts.is_none() =>
+            {
                 format!("its pods could not pull from the mirror: {cause}")
             }
-            _ => {
-                // If the source is no better, the mirror is tried again at once.
-                let hopeless = |mark: &Fallback| {
-                    now.duration_since(mark.at) >= patience.after && blocked(false).is_some()
-                };
-                let mark = mark(subject, policy).filter(|mark| now < mark.until && !hopeless(mark))?;
-                let reason = format!("it uses the source until {:.0}, because {}", mark.until, mark.reason);
-                return Some(Verdict::Leave(Code::FellBack.because(reason)));
-            }
+            (None, cause) => return cause.map(|_| Verdict::Leave(failing())),
         };
-        let mark = next_mark(mark(subject, policy), reason, patience, now);
+        let mark = next_mark(last, reason, patience, now);
         Some(retreat(subject, policy, retreats, conditions, mark).unwrap_or_else(Verdict::Leave))
     }
+
+    /// Keeps a subject at the source until its time is up, or the source has proved no better.
+    fn hold(
+        &mut self,
+        subject: &Subject<'_>,
+        to: &Prefix,
+        mark: &Fallback,
+        patience: Patience,
+        now: Timestamp,
+    ) -> Option<Verdict> {
+        let sent =
+            subject.workload.record().and_then(|record| record.rollout.as_ref()).map(|rollout| &rollout.from);
+        let fell = |own: &&Slot| {
+            sent.is_some_and(|sent| sent.contains_key(&own.key))
+                || subject.pinned(own).is_some_and(Entry::is_at_source)
+        };
+        let mut instances =
+            subject.workload.slots.iter().filter(fell).flat_map(|own| subject.instances(&own.key));
+        let hopeless = instances.any(|(_, slot)| !slot.is_in(to) && slot.blocked(to).is_some())
+            && self.failing_for(subject.id(), Side::Source, now) >= doubled(patience.after, mark.count);
+        let reason = format!("it uses the source until {:.0}, because {}", mark.until, mark.reason);
+        (now < mark.until && !hopeless).then(|| Verdict::Leave(Code::FellBack.because(reason)))
+    }
+}
+
+fn doubled(time: SignedDuration, times: u32) -> SignedDuration {
+    time.saturating_mul(1 << times.min(16)).min(LONGEST_HOLD.max(time))
 }
 
 fn failing() -> Reason {
@@ -173,9 +207,8 @@ fn failing() -> Reason {
 /// a workload rolling.
 fn next_mark(last: Option<&Fallback>, reason: String, patience: Patience, now: Timestamp) -> Fallback {
     let recent = last.filter(|last| now.duration_since(last.until) < LONGEST_HOLD);
-    let before = recent.map_or(0, |last| last.count.min(16));
-    let hold = patience.hold.saturating_mul(1 << before).min(LONGEST_HOLD.max(patience.hold));
-    Fallback { at: now, until: now + hold, count: before + 1, reason }
+    let before = recent.map_or(0, |last| last.count);
+    Fallback { at: now, until: now + doubled(patience.hold, before), count: before.saturating_add(1), reason }
 }
 
 /// Takes along every image that its source has, since the next pod would fail on that one.

@@ -225,14 +225,15 @@ impl Gate {
         if let Some((Progress::Done, rollout)) = progress {
             self.done.insert(workload.id.clone(), rollout.at);
         }
-        // A scheduler takes a mirror that is down, or fails long after a move, for an outage.
+        // A scheduler takes a mirror that is down, or fails long after a move, for an outage. At
+        // admission nothing else was restarted, so there is nothing to halt.
         let outage = |rollout: &Rollout| {
             self.policy.unattended.is_some()
                 && (self.conditions.mirror_down || now.duration_since(rollout.at) >= self.limits.timeout)
         };
         match progress {
             Some((Progress::PullFailed(_) | Progress::Stuck, _)) if fell_back => None,
-            Some((Progress::PullFailed(_), rollout)) if outage(rollout) || self.policy.pins(subject) => None,
+            Some((Progress::PullFailed(_), rollout)) if outage(rollout) || self.policy.admission => None,
             Some((Progress::PullFailed(message), rollout)) => {
                 let reason = format!("its pods could not pull after the move, so it was put back: {message}");
                 round.halted = Some((workload.id.clone(), reason.clone()));

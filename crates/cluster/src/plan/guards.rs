@@ -52,6 +52,11 @@ pub(super) fn check(
     policy: &Policy,
     servers: &BTreeSet<WorkloadId>,
 ) -> Result<(), Reason> {
+    if policy.admission && policy.home.as_ref() == Some(&subject.id().namespace) {
+        return Err(
+            Code::Longshore.because("it is in Longshore's own namespace, which the webhook leaves alone")
+        );
+    }
     let stands = |guard: &&Guard| {
         let matters = if **guard == Guard::Downtime { !policy.admission } else { policy.to.is_some() };
         matters && !policy.lifted.contains(guard)

@@ -51,6 +51,8 @@ pub struct Policy {
     pub external: bool,
     /// Whether pods are rewritten as they are made, instead of workloads being patched.
     pub admission: bool,
+    /// The namespace of the webhook, which must start whatever has become of the mirror.
+    pub home: Option<String>,
     /// A Secret, in each workload's namespace, that nodes need to pull from the mirror.
     pub pull_secret: Option<String>,
     /// Whether a rewritten pod is put to the cluster's admission policies first.
@@ -61,8 +63,8 @@ pub struct Policy {
 
 impl Policy {
     pub fn new(to: Option<Prefix>, filter: Filter) -> Self {
-        let (lifted, private, external, admission, pull_secret, unattended) = Default::default();
-        Self { to, filter, lifted, private, external, admission, pull_secret, trial: true, unattended }
+        let (lifted, private, external, admission, home, pull_secret, unattended) = Default::default();
+        Self { to, filter, lifted, private, external, admission, home, pull_secret, trial: true, unattended }
     }
 
     /// The snapshot's subjects, and the pods that cannot pull and may be mended where they stand.

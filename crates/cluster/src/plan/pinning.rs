@@ -57,6 +57,6 @@ fn write(
 
     let mut pin = ImagePin { status: Some(status), ..ImagePin::of(workload) };
     pin.metadata.resource_version =
-        snapshot.pin_named_for(workload).and_then(|pin| pin.metadata.resource_version.clone());
+        snapshot.pin_named_for(&workload.id).and_then(|pin| pin.metadata.resource_version.clone());
     Ok(Change::pinning(workload, policy, purpose, moved, pin))
 }

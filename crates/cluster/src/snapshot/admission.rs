@@ -11,7 +11,7 @@ use super::{Key, Resource, Snapshot};
 use crate::{
     crd::{ImagePin, ImagePinStatus, MirroredImage},
     plan::Facts,
-    workload::{Workload, items, text},
+    workload::{Workload, WorkloadId, items, text},
 };
 
 #[derive(Default)]
@@ -71,12 +71,12 @@ fn judges_pods(object: &Value) -> bool {
 
 impl Snapshot {
     /// The pin of that name, whoever owns it.
-    pub(crate) fn pin_named_for(&self, workload: &Workload) -> Option<&ImagePin> {
-        self.admission.pins.get(&(workload.id.namespace.clone(), ImagePin::name_for(&workload.id)))
+    pub(crate) fn pin_named_for(&self, workload: &WorkloadId) -> Option<&ImagePin> {
+        self.admission.pins.get(&(workload.namespace.clone(), ImagePin::name_for(workload)))
     }
 
     pub(crate) fn pin_of(&self, workload: &Workload) -> Option<&ImagePinStatus> {
-        self.pin_named_for(workload).filter(|pin| pin.belongs_to(workload))?.status.as_ref()
+        self.pin_named_for(&workload.id).filter(|pin| pin.belongs_to(workload))?.status.as_ref()
     }
 
     pub(crate) fn pins_in(&self, namespace: &str) -> impl Iterator<Item = &ImagePinStatus> {

@@ -43,7 +43,7 @@ pub(super) fn scheduler(found: &[Leader]) -> Check {
     match found {
         [] => Check::warning(
             NAME,
-            "none was found holding a Lease",
+            "none for this mirror was found holding a Lease",
             "install the chart, or read its pods' logs",
         ),
         [one, ..] if one.state.mirror_down.is_some() => {

@@ -34,7 +34,7 @@ pub(crate) async fn doctor(Doctor { output, mut run }: Doctor) -> anyhow::Result
 
 async fn examine(cluster: &Cluster, run: &mut Run) -> anyhow::Result<Vec<Check>> {
     let mut schedulers = Leader::all(cluster, &run.serving.instance).await;
-    schedulers.sort_by_key(|found| found.state.mirror != run.to);
+    schedulers.retain(|found| run.to.is_none() || found.state.mirror == run.to);
     // With no flags, the question is about the scheduler that is running.
     if let Some(found) = schedulers.first().filter(|_| run.to.is_none()) {
         (run.to, run.rewrite, run.serving.instance) =
@@ -60,7 +60,7 @@ async fn examine(cluster: &Cluster, run: &mut Run) -> anyhow::Result<Vec<Check>>
         record.spec.to == *to && record.current_status().is_some_and(|status| status.unused_since.is_none())
     };
     let records: Vec<_> = records.unwrap_or_default().into_iter().filter(in_use).collect();
-    let (policy, executor) = (run.policy(to), run.copying.executor(Some(cluster))?);
+    let (policy, executor) = (run.policy(to, cluster.namespace()), run.copying.executor(Some(cluster))?);
     let live = cluster.observe(&run.selection.scope(run.is_admission())).await;
     let census = live.map(|live| live.read(|snapshot| plan::census(snapshot, &policy)));
     let copies = census.as_ref().map(|census| census.copies.clone()).unwrap_or_default();

@@ -104,3 +104,24 @@ fn a_pod_that_lacks_the_mirrors_pull_secret_is_made_again_but_not_over_and_over(
     paper.now += AFTER;
     assert_eq!(paper.decide(&mut gate).steps, []);
 }
+
+#[test]
+fn a_pod_that_can_pull_from_nowhere_holds_up_no_other_rescue() {
+    let (mut paper, hopeless) = (cluster(), member("web-a", "1", failing("a.io/app is down")));
+    paper.put(Kind::Pod, &hopeless);
+    let mut gate = new_gate(paper.unattended(true));
+    let mut hopeless = patched(hopeless, &move_of(&paper.decide(&mut gate), "web-a").unwrap());
+    hopeless["status"]["containerStatuses"] = json!([failing("m.io/a.io/app has no such platform")]);
+    paper.put(Kind::Pod, &hopeless);
+    paper.put(Kind::Pod, &member("web-b", "1", failing("a.io/app is down")));
+    assert!(move_of(&paper.decide(&mut gate), "web-b").is_some());
+}
+
+#[test]
+fn the_webhooks_own_namespace_is_neither_pinned_nor_rewritten() {
+    let paper = cluster();
+    let policy = Policy { home: Some("shop".into()), ..paper.unattended(true) };
+    let servers = Servers::new(&paper.snapshot, &policy);
+    assert!(admit(&paper.snapshot, &policy, &servers, true, &member("", "1", Value::Null)).is_none());
+    assert_eq!(code_of(&paper.decide(&mut new_gate(policy)), "web"), Some(Code::Longshore));
+}

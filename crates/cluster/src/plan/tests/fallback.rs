@@ -24,17 +24,61 @@ fn after_patience(paper: &mut Paper, gate: &mut Gate) -> Round {
     paper.decide(gate)
 }
 
+/// Lets the pod fall back, and gives it `status`.
+fn lead(paper: &mut Paper, gate: &mut Gate, status: Value) -> Round {
+    let round = after_patience(paper, gate);
+    assert_eq!(round.steps.len(), 1);
+    paper.put(
+        Kind::Pod,
+        &patched(pod("web", "web-1", &pinned("old"), status), &move_of(&round, "web-1").unwrap()),
+    );
+    paper.decide(gate)
+}
+
 #[test]
-fn a_pod_and_its_workload_fall_back_even_outside_a_window_but_not_while_paused() {
+fn a_workload_follows_a_pod_that_has_started_from_the_source_outside_a_window_but_not_while_paused() {
     let (mut paper, mut gate, _) = outage();
     (gate.conditions.outside_window, gate.conditions.mirror_down) = (true, true);
-    let round = after_patience(&mut paper, &mut gate);
     assert_eq!(
-        ["web", "web-1"].map(|name| move_of(&round, name).unwrap().edits[0].to.clone()),
-        [at_source(), at_source()]
+        move_of(&lead(&mut paper, &mut gate, running("old")), "web").unwrap().edits[0].to,
+        at_source()
     );
     gate.conditions.paused = true;
     assert_eq!(paper.decide(&mut gate).steps, []);
+}
+
+#[test]
+fn healthy_pods_are_not_restarted_for_a_source_that_is_no_better_or_at_the_cost_of_downtime() {
+    let (mut paper, mut gate, _) = outage();
+    assert_eq!(lead(&mut paper, &mut gate, failing("a.io/app is down")).steps, []);
+    paper.now += AFTER;
+    assert_eq!(paper.decide(&mut gate).steps, []);
+
+    let (mut paper, mut gate, mut web) = outage();
+    web["spec"]["updateStrategy"] = json!({"rollingUpdate": {"maxUnavailable": "100%"}});
+    web["status"]["desiredNumberScheduled"] = 3.into();
+    paper.put(Kind::DaemonSet, &web);
+    assert_eq!(code_of(&lead(&mut paper, &mut gate, running("old")), "web"), Some(Code::Downtime));
+}
+
+#[test]
+fn only_a_lasting_failure_of_the_image_that_fell_back_ends_the_hold() {
+    let (mut paper, mut gate, web) = outage();
+    let web = patched(web, &move_of(&lead(&mut paper, &mut gate, running("old")), "web").unwrap());
+    paper.put(Kind::DaemonSet, &web);
+    let mut other = pod("web", "web-1", &at_source(), running("old"));
+    other["spec"]["containers"].as_array_mut().unwrap().push(json!({"name": "debug", "image": "a.io/typo"}));
+    let mut typo = failing("a.io/typo");
+    typo["name"] = "debug".into();
+    other["status"]["containerStatuses"].as_array_mut().unwrap().push(typo);
+    for (pod, later) in
+        [(other, Some(Code::FellBack)), (pod("web", "web-1", &at_source(), failing("a.io/app")), None)]
+    {
+        paper.put(Kind::Pod, &pod);
+        assert_eq!(code_of(&paper.decide(&mut gate), "web"), Some(Code::FellBack));
+        paper.now += AFTER * 2;
+        assert_eq!(code_of(&paper.decide(&mut gate), "web"), later);
+    }
 }
 
 #[test]
@@ -50,7 +94,7 @@ fn nothing_falls_back_to_a_source_that_is_not_known_to_have_the_digest() {
     assert_eq!(after_patience(&mut paper, &mut gate).steps, []);
     gate.conditions.sources.insert(at_source().parse().unwrap(), Err("gone".into()));
     let round = paper.decide(&mut gate);
-    assert_eq!((code_of(&round, "web"), round.steps), (Some(Code::CannotPull), vec![]));
+    assert_eq!((code_of(&round, "web-1"), round.steps), (Some(Code::CannotPull), vec![]));
 }
 
 #[test]
@@ -59,23 +103,15 @@ fn a_container_that_has_run_and_cannot_pull_again_counts_but_a_stale_message_doe
         let ((mut paper, mut gate, _), mut status) = (outage(), failing(message));
         status["lastState"] = json!({"terminated": {}});
         paper.put(Kind::Pod, &pod("web", "web-1", &pinned("old"), status));
-        assert_eq!(move_of(&after_patience(&mut paper, &mut gate), "web").is_some(), falls, "{message}");
+        assert_eq!(move_of(&after_patience(&mut paper, &mut gate), "web-1").is_some(), falls, "{message}");
     }
-}
-
-#[test]
-fn a_workload_follows_a_pod_that_fell_back_first() {
-    let (mut paper, mut gate, _) = outage();
-    let change = move_of(&after_patience(&mut paper, &mut gate), "web-1").unwrap();
-    paper.put(Kind::Pod, &patched(pod("web", "web-1", &pinned("old"), running("old")), &change));
-    assert_eq!(move_of(&paper.decide(&mut gate), "web").unwrap().purpose, Purpose::Fallback);
 }
 
 #[test]
 fn each_fallback_is_held_twice_as_long_as_the_last() {
     let (mut paper, mut gate, mut web) = outage();
     for hold in [HOLD, HOLD * 2] {
-        web = patched(web, &move_of(&after_patience(&mut paper, &mut gate), "web").unwrap());
+        web = patched(web, &move_of(&lead(&mut paper, &mut gate, running("old")), "web").unwrap());
         paper.put(Kind::DaemonSet, &web);
         paper.put(Kind::Pod, &pod("web", "web-1", &at_source(), running("old")));
         paper.now += hold - AFTER;
@@ -99,7 +135,7 @@ fn a_digest_that_the_user_wrote_comes_back_as_written_and_can_be_reverted() {
     paper.known.insert(at_source().parse().unwrap(), facts);
     let web = paper.moved(daemon_set("web", &at_source()));
     paper.now += TIMEOUT;
-    let web = patched(web, &move_of(&after_patience(&mut paper, &mut gate), "web").unwrap());
+    let web = patched(web, &move_of(&lead(&mut paper, &mut gate, running("old")), "web").unwrap());
     assert_eq!(web["spec"], daemon_set("web", &at_source())["spec"]);
 
     paper.put(Kind::DaemonSet, &web);
