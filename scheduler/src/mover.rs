@@ -141,7 +141,8 @@ async fn perform(live: &Live, step: &Step) -> Result<(), api::Error> {
         Step::Move(change) if change.edits.is_empty() && change.notes.is_empty() => return Ok(()),
         Step::Move(change) => {
             let uses = if change.is_pin() { "will use, in new pods," } else { "now uses" };
-            let edits = change.edits.iter().map(|edit| format!("{} {uses} {}", edit.container, edit.to));
+            let edits =
+                change.edits.iter().map(|edit| format!("container {} {uses} {}", edit.container, edit.to));
             let reason = match change.purpose {
                 Purpose::Revert => "Reverted",
                 Purpose::Fallback => "FellBack",

@@ -54,7 +54,12 @@ fn every_value_becomes_a_setting_that_the_binary_takes() {
     });
     let rendered = helm(&format!("template longshore {CHART} -f -"), &values.to_string()).exits(0).stdout;
     let objects: Vec<Value> = serde_saphyr::from_multiple(&rendered).unwrap();
-    let config = objects.iter().find_map(|object| object["data"]["longshore.yaml"].as_str()).unwrap();
+    let config = objects
+        .iter()
+        .find_map(|object| {
+            object["spec"]["template"]["metadata"]["annotations"]["longshore.io/config"].as_str()
+        })
+        .unwrap();
 
     // It gets past its settings, as far as finding that it is in no pod.
     let line = longshore("run --config settings").file("settings", config).exits(2).stderr;
@@ -78,7 +83,7 @@ fn it_copies_until_told_to_patch_and_leaves_workloads_running() {
 
     let mut release = Release::install(values);
 
-    assert_has(&release.notes, "mirror.rewrite=patch");
+    assert_has(&release.notes, "mirror.rewrite=admission");
     release.scheduler.reaches(&source, "Mirrored");
     for right in [
         "list secrets -A",

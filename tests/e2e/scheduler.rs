@@ -162,7 +162,28 @@ fn a_halt_outlives_the_scheduler_until_its_mark_is_removed() {
         scheduler.log().contains("nothing moves until longshore.io/halted is removed")
     });
     assert_eq!(namespace.get("deployment/b")["metadata"]["generation"], 1);
+    let report = longshore(&format!("doctor {}", options(&world, &namespace))).json(0);
+    assert_has(&row(&report, "moves")["fix"], "deployment/a longshore.io/halted-");
 
     namespace.kubectl("annotate deployment/a longshore.io/halted-");
     ["a", "b"].into_iter().for_each(|app| namespace.runs(app, 1, &world.pinned(&source, &image)));
+}
+
+#[test]
+fn a_cronjob_whose_first_run_finds_the_mirror_down_falls_back_and_halts_nothing() {
+    needs_node!();
+    let (mut scheduler, mut world, namespace, image) =
+        (Scheduler::reserve(), Registries::start(), Namespace::create(), Image::runnable("a"));
+    let source = world.push("app:1", &image);
+    namespace.deploy("CronJob", "job", &source);
+    scheduler.start(&format!("{} --fallback-after 1s", options(&world, &namespace)));
+    eventually("it is moved", || namespace.image("cronjob/job") == world.pinned(&source, &image));
+
+    world.mirror.switch_off();
+    namespace.kubectl("create job now --from cronjob/job");
+
+    let fallen = format!("{source}@{}", image.digest);
+    namespace.runs("job", 1, &fallen);
+    eventually("its template follows", || namespace.image("cronjob/job") == fallen);
+    assert!(!scheduler.log().contains("halted"));
 }

@@ -164,7 +164,7 @@ impl<'a> Replica<'a> {
             settings,
             self.state.subscribe(),
         );
-        let workloads = workloads::Controller { live, policy, executor, state: self.state.subscribe() };
+        let workloads = workloads::Controller { live, policy, executor, state: &self.state };
         tracing::info!("mirroring to {to}");
         tokio::select! {
             () = images.run(needs.1, facts.0) => {}

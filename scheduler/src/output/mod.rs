@@ -12,7 +12,7 @@ use std::{
 pub(crate) use log::{bars, say, say_fatal, start_log};
 use serde::Serialize;
 pub(crate) use table::Table;
-pub(crate) use workloads::Workloads;
+pub(crate) use workloads::{Workloads, how_to_resume};
 
 use crate::cli::{Format, Output};
 

@@ -149,14 +149,15 @@ impl Workloads {
         let mut lines =
             if counts.is_empty() { String::new() } else { format!("Workloads: {}.\n", counts.join(", ")) };
         if let Some(Halted { by, reason }) = &self.halted {
-            let (kind, WorkloadId { namespace, name, .. }) = (by.kind.to_string().to_lowercase(), by);
             lines += &format!("Moves are halted by {by}: {reason}\n");
-            lines += &format!(
-                "Once that is mended, clear it: kubectl annotate -n {namespace} {kind}/{name} longshore.io/halted-\n"
-            );
+            lines += &format!("Once that is mended, clear it: {}\n", how_to_resume(by));
         }
         lines
     }
+}
+
+pub(crate) fn how_to_resume(WorkloadId { kind, namespace, name }: &WorkloadId) -> String {
+    format!("kubectl annotate -n {namespace} {}/{name} longshore.io/halted-", kind.to_string().to_lowercase())
 }
 
 impl fmt::Display for Workloads {

@@ -61,7 +61,8 @@ pub fn admit(
     let entry = |want: &Want<'_>| match subject.pinned(want.slot) {
         Some(entry) if entry.is_at_source() => Some(entry.clone()),
         None if fallen => None,
-        _ => confirmed(&subject, want, to).filter(|_| mirror_is_up),
+        pinned if !mirror_is_up => overtaken(&subject, want, to, pinned?),
+        _ => confirmed(&subject, want, to),
     };
     let moved: Moved<'_> = wants.filter_map(|want| Some((want.slot, entry(want)?))).collect();
     let in_doubt = (policy.trial && snapshot.may_deny_pods()) || policy.pull_secret.is_some();
@@ -80,6 +81,15 @@ fn confirmed(subject: &Subject<'_>, want: &Want<'_>, to: &Prefix) -> Option<Entr
         return None;
     }
     to_mirror(subject, want, to, facts, &mut Vec::new()).ok()?
+}
+
+/// The pinned build at its source, if that was seen to have it and the tag would give another.
+fn overtaken(subject: &Subject<'_>, want: &Want<'_>, to: &Prefix, pinned: &Entry) -> Option<Entry> {
+    let (replica, digest) = (&subject.snapshot.copy_of(&want.source, to)?.replica, pinned.mirrored.digest()?);
+    let at_source = replica.source_error.is_none()
+        && replica.find(digest).is_some()
+        && !replica.last_copies.contains(digest);
+    pinned.at_source().filter(|_| at_source && replica.digest.as_ref() != Some(digest))
 }
 
 /// Whether workloads of the namespace have been tried with `repository`, and none was denied.

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use longshore_oci::Reference;
 
 use super::{Code, Policy};
-use crate::{Snapshot, WorkloadId, workload::Slot};
+use crate::{Kind, Snapshot, WorkloadId, workload::Slot};
 
 #[derive(Debug, Default)]
 #[non_exhaustive]
@@ -33,6 +33,8 @@ pub fn census(snapshot: &Snapshot, policy: &Policy) -> Census {
             census.copies.extend(in_mirror(image).then(|| image.clone()));
             match subject.pinned(slot).filter(|entry| in_mirror(&entry.mirrored)) {
                 Some(_) => drop(census.pinned.entry(workload.id.clone()).or_default().insert(image.clone())),
+                // At admission a Job has no pin, and only its pods can tell.
+                None if policy.admission && workload.id.kind == Kind::Job => {}
                 None if !in_mirror(image) => drop(upstream.insert(image.clone())),
                 None => census.patched.extend(
                     workload.entry(slot).filter(|_| workload.pod().is_none()).map(|_| workload.id.clone()),

@@ -76,12 +76,19 @@ fn in_mirror(subject: &Subject<'_>, policy: &Policy, to: &Prefix, slot: &Slot) -
         {
             None
         }
-        // Its template may have fallen back already, so only the original is taken from there.
+        Some(_) if let Some(own) = workload.entry(slot) => Some(own.clone()),
+        // Its template may have left the mirror already, so only the original is taken from there.
         Some(_) => {
-            workload.entry(slot).or_else(|| subject.root.record()?.images.get(&slot.key)).and_then(|entry| {
-                let image = slot.image.as_ref()?;
-                let source_digest = entry.source_digest.clone().filter(|_| entry.mirrored == *image);
-                Some(Entry { original: entry.original.clone(), mirrored: image.clone(), source_digest })
+            let (root, mirrored) = (subject.root, slot.image.clone()?);
+            let theirs = root.record().and_then(|record| record.images.get(&slot.key));
+            let undone = || root.halt.as_ref().and(root.slot(&slot.key)).map(|own| &own.text);
+            let source_digest = theirs
+                .filter(|entry| entry.mirrored == mirrored)
+                .and_then(|entry| entry.source_digest.clone());
+            Some(Entry {
+                original: theirs.map(|entry| &entry.original).or_else(undone)?.clone(),
+                mirrored,
+                source_digest,
             })
         }
     };
@@ -163,7 +170,7 @@ impl Net {
                 if self.failing_for(&subject.root.id, Side::Mirror, now) >= patience.after
                     && restarts.is_none() =>
             {
-                format!("its pods could not pull from the mirror: {cause}")
+                format!("a pod could not pull from the mirror: {cause}")
             }
             (None, cause) => return cause.map(|_| Verdict::Leave(failing())),
         };
@@ -200,7 +207,7 @@ fn doubled(time: SignedDuration, times: u32) -> SignedDuration {
 }
 
 fn failing() -> Reason {
-    Code::CannotPull.because("its pods cannot pull from the mirror; if that lasts, a scheduler looks for the same digest at the source")
+    Code::CannotPull.because("a pull from the mirror is failing; if that lasts, a scheduler looks for the same digest at the source")
 }
 
 /// Each fallback lasts twice as long as the last, so that a mirror that comes and goes cannot keep
@@ -226,7 +233,7 @@ fn retreat(
             Some(Ok(())) => moved.push((slot, entry)),
             Some(Err(cause)) if needed => {
                 return Err(Code::CannotPull.because(format!(
-                    "its pods cannot pull from the mirror, and cannot fall back to {} ({cause}); mend the mirror",
+                    "a pull from the mirror is failing, and it cannot fall back to {} ({cause}); mend the mirror",
                     entry.mirrored
                 )));
             }

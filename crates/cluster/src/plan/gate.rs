@@ -151,7 +151,9 @@ impl Gate {
             }
             round.standings.insert(subject.id().clone(), standing);
         }
-        self.halt_if_stuck(&subjects, &mut round, now);
+        if !self.policy.admission {
+            self.halt_if_stuck(&subjects, &mut round, now);
+        }
         // What starts no pod proves nothing, so it waits while something else could give proof.
         let may_prove = |subject: &Subject<'_>| {
             subject.rolls()
@@ -207,10 +209,9 @@ impl Gate {
         let (workload, to) = (subject.workload, self.policy.to.as_ref());
         let stranded = progress::stranded(subject, self.limits.timeout, now);
         round.steps.extend(stranded.iter().map(|pod| Step::replacing(workload, pod)));
-        let halt = workload
-            .halt
-            .as_ref()
-            .filter(|halt| (halt.unreadable || halt.to.as_ref() == to) && halt.at >= self.since);
+        let halt = workload.halt.as_ref().filter(|halt| {
+            (halt.unreadable || halt.to.as_ref() == to) && halt.at >= self.since && !self.policy.admission
+        });
         if let Some(halt) = halt {
             round.halted = Some((workload.id.clone(), halt.reason.clone()));
         }

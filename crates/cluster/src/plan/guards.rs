@@ -64,7 +64,8 @@ pub(super) fn check(
     let objection =
         Guard::ALL.iter().filter(stands).find_map(|guard| Some((guard, guard.objection(subject, servers)?)));
     objection.map_or(Ok(()), |(guard, (code, cause))| {
-        Err(code.because(format!("{cause}; allow it with --also-patch {guard}")))
+        Err(code
+            .because(format!("{cause}; allow it with --also-patch {guard}, or the chart's mirror.alsoPatch")))
     })
 }
 

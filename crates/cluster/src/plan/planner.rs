@@ -105,6 +105,9 @@ pub(super) fn movable<'w, 'a>(
     }
     let refreshes = |want: &Want<'_>| policy.to.is_some() && matches!(want.pin, Pin::Fresh { .. });
     let changes = |want: &&Want<'_>| match policy.pins(subject) {
+        true if workload.id.kind == Kind::Job => {
+            subject.instances(&want.slot.key).any(|(_, its)| its.text == want.slot.text)
+        }
         // A pin cannot overrule what an earlier patch wrote.
         true => {
             workload.entry(want.slot).is_none() && (!want.is_in_place(policy) || pinning::is_due(subject))

@@ -43,7 +43,8 @@ impl Snapshot {
             );
             let Some(pod) = object.pod().filter(|pod| !pod.finished) else { continue };
             subject.pods.push(object);
-            if matches!(root.id.kind, Kind::Job | Kind::CronJob) && (pod.pending || object.record().is_some())
+            if matches!(root.id.kind, Kind::Job | Kind::CronJob)
+                && (pod.pending || object.record().is_some_and(|record| record.rollout.is_some()))
             {
                 subjects.insert(&object.id, Subject { pods: vec![object], ..new(object) });
             }

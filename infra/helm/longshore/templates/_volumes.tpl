@@ -2,9 +2,11 @@
 {{- define "longshore.volumes" -}}
 {{- $name := include "longshore.name" . -}}
 config:
-  configMap:
-    name: {{ $name }}
-    items: [{key: longshore.yaml, path: longshore.yaml}]
+  downwardAPI:
+    items:
+      - path: longshore.yaml
+        fieldRef:
+          fieldPath: metadata.annotations['longshore.io/config']
 {{- with .Values.registries.credentialsSecret }}
 docker:
   secret:

@@ -14,9 +14,10 @@ spec:
   template:
     metadata:
       labels: {{- include "longshore.labelsWith" (list . .Values.podLabels) | nindent 8 }}
-      {{- /* Covers what a pod gets only at its start. The pause is watched, so it restarts nothing. */}}
-      {{- $checksum := print (include "longshore.config" .) .Values.registries.ca .Values.aws.roleArn | sha256sum }}
-      annotations: {{- merge (dict "checksum/config" $checksum) (.Values.podAnnotations | default dict) | toYaml | nindent 8 }}
+      {{- /* The settings are in the template, so that a bad upgrade cannot break the old replicas too. */}}
+      {{- $own := dict "longshore.io/config" (include "longshore.config" .) }}
+      {{- $_ := set $own "checksum/start" (print .Values.registries.ca .Values.aws.roleArn | sha256sum) }}
+      annotations: {{- merge $own (.Values.podAnnotations | default dict) | toYaml | nindent 8 }}
     spec:
       serviceAccountName: {{ include "longshore.name" . }}
       # A Service's LONGSHORE_* variables would be read as flags.

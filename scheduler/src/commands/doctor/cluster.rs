@@ -106,10 +106,7 @@ pub(super) fn uninstall(census: &Census, records: &[MirroredImage]) -> Check {
             "before uninstalling, put the mirror's name in those manifests; kubectl get imagepins -o yaml has it",
         ),
         (0, 0) => Check::ok(NAME, "safe: no workload depends on Longshore"),
-        (0, pinned) => Check::ok(
-            NAME,
-            format!("safe: new pods of {pinned} workloads would go back to their sources' tags"),
-        ),
+        (0, _) => Check::ok(NAME, "safe: new pods would go back to their sources' tags"),
         _ => Check::ok(
             NAME,
             format!(

@@ -5,7 +5,12 @@ mod mirror;
 mod permissions;
 mod report;
 
-use longshore_cluster::{api::Cluster, crd::MirroredImage, plan};
+use jiff::Timestamp;
+use longshore_cluster::{
+    api::Cluster,
+    crd::MirroredImage,
+    plan::{self, Gate},
+};
 use report::{Check, Report};
 
 use crate::{
@@ -61,7 +66,20 @@ async fn examine(cluster: &Cluster, run: &mut Run) -> anyhow::Result<Vec<Check>>
     };
     let records: Vec<_> = records.unwrap_or_default().into_iter().filter(in_use).collect();
     let (policy, executor) = (run.policy(to, cluster.namespace()), run.copying.executor(Some(cluster))?);
-    let live = cluster.observe(&run.selection.scope(run.is_admission())).await;
+    let live =
+        async { cluster.observe(&cluster.reachable(run.selection.scope(run.is_admission())).await?).await }
+            .await;
+    let mut gate = Gate::new(policy.clone(), run.moving.limits(), Timestamp::MIN);
+    let halted = live.as_ref().ok().and_then(|live| {
+        live.read(|snapshot| gate.decide(snapshot, &Default::default(), Timestamp::now()).halted)
+    });
+    checks.extend(halted.map(|(by, reason)| {
+        Check::warning(
+            "moves",
+            format!("they are halted by {by}: {reason}"),
+            format!("mend that, then: {}", output::how_to_resume(&by)),
+        )
+    }));
     let census = live.map(|live| live.read(|snapshot| plan::census(snapshot, &policy)));
     let copies = census.as_ref().map(|census| census.copies.clone()).unwrap_or_default();
     checks.push(mirror::access(&executor, run, to, &records, &copies).await);

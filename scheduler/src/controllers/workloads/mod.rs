@@ -7,7 +7,7 @@ use std::{sync::Arc, time::Duration};
 
 use longshore_cluster::{
     api::Live,
-    plan::{self, Conditions, Demand, Gate, Knowledge, Policy},
+    plan::{self, Conditions, Demand, Gate, Knowledge, Policy, Round, Step},
 };
 use longshore_tasks::Executor;
 use sources::Sources;
@@ -31,18 +31,27 @@ pub(crate) struct Controller<'a> {
     pub live: &'a Live,
     pub policy: &'a Policy,
     pub executor: &'a Arc<Executor>,
-    pub state: watch::Receiver<State>,
+    pub state: &'a watch::Sender<State>,
 }
 
 impl Controller<'_> {
+    /// A pod may find the mirror down before we do, and that is no reason to halt.
+    async fn is_outage(&self, round: &Round) -> bool {
+        let halts = round.steps.iter().any(|step| matches!(step, Step::Halt(..)));
+        let Some(to) = self.policy.to.as_ref().filter(|_| halts) else { return false };
+        State::check_mirror(self.state, self.executor.client(), to.host()).await;
+        self.state.borrow().mirror_down.is_some()
+    }
+
     /// With no gate, workloads are only observed.
     pub(crate) async fn run(
-        mut self,
+        self,
         gate: Option<Gate>,
         wanted: watch::Sender<Needs>,
         mut facts: watch::Receiver<Knowledge>,
     ) {
         let (mut changes, mut told, mut sources) = (self.live.changes(), Told::default(), Sources::default());
+        let mut state = self.state.subscribe();
         let mut mover = gate.map(|gate| Mover::new(self.live, gate));
         mover.iter().for_each(Mover::warn_of_limits);
         loop {
@@ -50,7 +59,7 @@ impl Controller<'_> {
             let mut busy = !fallbacks.is_empty();
             wanted.send_if_modified(|old| std::mem::replace(old, needs) != *old);
             if let Some(mover) = &mut mover {
-                let State { paused, mirror_down, next_window, .. } = self.state.borrow_and_update().clone();
+                let State { paused, mirror_down, next_window, .. } = state.borrow_and_update().clone();
                 mover.gate.conditions = Conditions {
                     paused,
                     mirror_down: mirror_down.is_some(),
@@ -58,6 +67,9 @@ impl Controller<'_> {
                     sources: sources.poll(self.executor, fallbacks),
                 };
                 let round = mover.look(&facts.borrow_and_update());
+                if !mover.gate.conditions.mirror_down && self.is_outage(&round).await {
+                    continue;
+                }
                 METRICS.round(&round);
                 mover.act(&round).await.into_iter().for_each(|step| METRICS.step(step));
                 busy |= told.update(self.live, &round).await || round.is_busy();
@@ -65,7 +77,7 @@ impl Controller<'_> {
             tokio::select! {
                 _ = changes.changed() => {}
                 _ = facts.changed(), if mover.is_some() => {}
-                _ = self.state.changed(), if mover.is_some() => {}
+                _ = state.changed(), if mover.is_some() => {}
                 () = sleep(if busy { TICK } else { IDLE_TICK }) => {}
             }
             match &mover {

@@ -125,3 +125,26 @@ fn the_webhooks_own_namespace_is_neither_pinned_nor_rewritten() {
     assert!(admit(&paper.snapshot, &policy, &servers, true, &member("", "1", Value::Null)).is_none());
     assert_eq!(code_of(&paper.decide(&mut new_gate(policy)), "web"), Some(Code::Longshore));
 }
+
+#[test]
+fn while_the_mirror_is_down_a_pod_is_changed_only_to_keep_a_digest_that_its_tag_has_left() {
+    let mut paper = cluster();
+    paper.put(Kind::Pod, &member("web-a", "1", running("old")));
+    pin(&mut paper);
+    for (field, value, expected) in [
+        ("notes", json!([]), Some(format!("{SOURCE}@{}", Digest::of("old")))),
+        ("digest", json!(Digest::of("old")), None),
+        ("lastCopies", json!([Digest::of("old")]), None),
+    ] {
+        record(&mut paper, |status| status[field] = value);
+        let policy = paper.unattended(true);
+        let rewritten = admit(
+            &paper.snapshot,
+            &policy,
+            &Servers::new(&paper.snapshot, &policy),
+            false,
+            &member("", "1", Value::Null),
+        );
+        assert_eq!(rewritten.map(|mut rewritten| rewritten.change.edits.remove(0).to), expected, "{field}");
+    }
+}
