@@ -7,7 +7,8 @@ use jiff::Timestamp;
 use longshore_cluster::{
     WorkloadId,
     api::{self, ErrorKind, Live, Note},
-    plan::{Code, Gate, Knowledge, Purpose, Round, Standing, Step},
+    crd::Ending,
+    plan::{Code, Gate, Knowledge, News, Purpose, Round, Standing, Step},
 };
 use tokio::time::{Instant, sleep, timeout};
 
@@ -74,7 +75,11 @@ impl<'a> Mover<'a> {
     }
 
     fn refused(&mut self, id: &WorkloadId, error: &api::Error) {
-        let code = if error.kind == ErrorKind::Denied { Code::Denied } else { Code::Refused };
+        let code = match error.kind {
+            ErrorKind::Denied => Code::Denied,
+            ErrorKind::Budget => Code::DisruptionBudget,
+            _ => Code::Refused,
+        };
         if code == Code::Refused {
             tracing::warn!("{error}");
         }
@@ -148,17 +153,24 @@ async fn perform(live: &Live, step: &Step) -> Result<(), api::Error> {
                 Purpose::Fallback => "FellBack",
                 Purpose::Pin => "Pinned",
                 Purpose::Move if change.edits.is_empty() => "Kept",
-                Purpose::Move => "Moved",
+                Purpose::Move | Purpose::Cycle => "Moved",
             };
             let message = edits.chain(change.notes.iter().cloned()).collect::<Vec<_>>().join("; ");
             (change.purpose == Purpose::Fallback, reason, message)
         }
         Step::Halt(_, reason) => (true, "Halted", format!("all moves are halted: {reason}")),
-        Step::Replace { pod, .. } => (
-            false,
-            "PodReplaced",
-            format!("deleted {pod}, which could not pull an image that its successor will not need"),
-        ),
+        Step::Follow(turn) => {
+            let Some(News { ending, message, .. }) = &turn.news else { return Ok(()) };
+            let reason = match ending {
+                None => "Cycling",
+                Some(Ending::Cycled) => "Cycled",
+                Some(Ending::RolledBack) => "RolledBack",
+                Some(Ending::CycleFailed) => "CycleFailed",
+            };
+            (ending.is_some_and(|ending| ending != Ending::Cycled), reason, message.clone())
+        }
+        Step::Replace { pod, why, .. } => (false, "PodReplaced", format!("deleted {pod}, as it {why}")),
+        Step::Evict { pod, .. } => (false, "PodEvicted", format!("evicted {pod}, as it runs another build")),
     };
     announce(live, step.workload(), Note { warning, reason: reason.into(), message }).await;
     Ok(())

@@ -7,7 +7,7 @@ use longshore_tests::{
 };
 use serde_json::{Value, json};
 
-use crate::{Registries, assert_has, pulling, row};
+use crate::{Registries, assert_has, follower, pulling, row};
 
 /// Other tests share the cluster, so only `namespace` is opted in.
 fn values(world: &Registries, namespace: &Namespace, rewrite: &str) -> Value {
@@ -50,6 +50,7 @@ fn every_value_becomes_a_setting_that_the_binary_takes() {
         "registries": {"ca": "-----BEGIN CERTIFICATE-----", "insecure": ["a.example.com:5000"]},
         "webhook": {"certManager": {"enabled": true}},
         "monitoring": {"serviceMonitor": {"enabled": true}, "rules": {"enabled": true}, "dashboard": {"enabled": true}},
+        "follow": {"enabled": true, "annotations": ["other/every"], "pullSecrets": true, "notifySecret": "slack"},
         "log": {"format": "ecs"},
     });
     let rendered = helm(&format!("template longshore {CHART} -f -"), &values.to_string()).exits(0).stdout;
@@ -231,4 +232,41 @@ fn admission_rewrites_pods_to_a_private_mirror_fails_open_and_rescues() {
     namespace.runs("web", 1, &pinned);
     assert_eq!(namespace.pods("web")[0]["metadata"]["uid"], before);
     eventually("the webhook has gone", || given() == source);
+}
+
+#[test]
+fn a_followed_tag_is_evicted_in_within_its_budget_and_rolled_back_with_no_change_to_the_spec() {
+    needs_node!();
+    let (world, namespace) = (Registries::on_node(), Namespace::create());
+    let [good, bad, mended] = ["good", "crash", "mended"].map(Image::runnable);
+    let (source, mut values) = (world.push("app:1", &good), values(&world, &namespace, "admission"));
+    (values["follow"], values["settings"]) = (json!({"enabled": true}), json!({"rollout-timeout": "8s"}));
+    namespace.apply(&follower("Deployment", "web", pod_spec(&source), None));
+    namespace.kubectl("create poddisruptionbudget web --selector app=web --min-available 2");
+    let mut release = Release::install(values);
+    namespace.event("web", "Pinned");
+    assert_healthy(&release);
+    namespace.serves("web", &["good"; 2]);
+    let before = namespace.uids("web");
+
+    world.push("app:1", &bad);
+    assert_has(namespace.event("web", "DisruptionBudget"), "disruption budget");
+    assert_eq!(namespace.uids("web"), before);
+    namespace.kubectl(r#"patch poddisruptionbudget web -p {"spec":{"minAvailable":1}}"#);
+
+    namespace.event("web", "RolledBack");
+    namespace.serves("web", &["good"; 2]);
+    assert_eq!(namespace.uids("web").iter().filter(|uid| before.contains(uid)).count(), 1);
+    assert_has(release.metrics(&release.leader()), "longshore_cycles_total{result=\"rolled_back\"} 1");
+
+    release.upgrade(json!({"settings": {"rollout-timeout": "10m"}}));
+    eventually("the API server reaches the new pods", || {
+        namespace.admits(&Namespace::workload("Pod", "bare", pod_spec(&source)))["spec"]["containers"][0]["image"]
+            != source
+    });
+    world.push("app:1", &mended);
+    namespace.event("web", "Cycled");
+    namespace.runs("web", 2, &world.pinned(&source, &mended));
+    namespace.serves("web", &["mended"; 2]);
+    assert_eq!(namespace.get("deployment/web")["metadata"]["generation"], 1);
 }

@@ -21,6 +21,7 @@ mod cli;
 mod copy;
 mod doctor;
 mod faults;
+mod follow;
 mod guards;
 mod moves;
 mod policies;
@@ -30,7 +31,7 @@ mod scheduler;
 mod signatures;
 
 use longshore_tests::{Image, Longshore, Namespace, Registry, Relay, longshore, pod_spec};
-use serde_json::Value;
+use serde_json::{Value, json};
 
 /// A source and a mirror, each also reachable through a relay.
 struct Registries {
@@ -87,6 +88,22 @@ fn pulling(image: &str) -> Value {
     let mut pod = pod_spec(image);
     pod["containers"][0]["imagePullPolicy"] = "Always".into();
     pod
+}
+
+/// Two replicas, where it has any, that are ready only if their image does not crash.
+fn follower(kind: &str, name: &str, mut pod: Value, cycle: Option<&str>) -> Value {
+    let probe = json!({"command": ["/busybox", "grep", "-qv", "crash", "/marker"]});
+    pod["containers"][0]["startupProbe"] =
+        json!({"exec": probe, "periodSeconds": 1, "timeoutSeconds": 30, "failureThreshold": 1000});
+    let mut workload = Namespace::workload(kind, name, pod);
+    workload["metadata"]["annotations"] = json!({"longshore.io/follow-tag": "1s"});
+    cycle
+        .into_iter()
+        .for_each(|cycle| workload["metadata"]["annotations"]["longshore.io/cycle"] = cycle.into());
+    if kind == "Deployment" {
+        workload["spec"]["replicas"] = 2.into();
+    }
+    workload
 }
 
 /// A report's entry for the image or workload of that name.

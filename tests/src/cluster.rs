@@ -172,6 +172,27 @@ impl Namespace {
             .json()
     }
 
+    /// Waits until the ready pods of `app` are exactly these, by the marker file in each.
+    #[track_caller]
+    pub fn serves(&self, app: &str, markers: &[&str]) {
+        eventually(&format!("{app} serves {markers:?}"), || {
+            let pods = self.pods(app);
+            let ready = pods.iter().filter(|pod| pod["status"]["containerStatuses"][0]["ready"] == true);
+            let read = |pod: &Value| {
+                self.try_kubectl(&format!(
+                    "exec {} -c app -- /busybox cat /marker",
+                    pod["metadata"]["name"].as_str().unwrap()
+                ))
+                .stdout
+            };
+            pods.len() == markers.len() && ready.map(read).eq(markers.iter().copied())
+        });
+    }
+
+    pub fn uids(&self, app: &str) -> Vec<Value> {
+        self.pods(app).iter().map(|pod| pod["metadata"]["uid"].clone()).collect()
+    }
+
     /// What the first pod of `app` found in its image.
     pub fn marker(&self, app: &str) -> String {
         let mut log = String::new();

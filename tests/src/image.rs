@@ -63,7 +63,8 @@ pub struct Image {
 }
 
 impl Image {
-    /// Prints `marker` and then sleeps. No two are alike, so a node has none of them cached.
+    /// Prints `marker` and then sleeps, or exits if that is `crash`. No two are alike, so a node has
+    /// none of them cached.
     pub fn runnable(marker: &str) -> Self {
         Self::oci(PLATFORM, &[SHELL.clone(), archive("marker", marker.as_bytes())])
     }
@@ -90,7 +91,7 @@ impl Image {
             "os": os,
             "architecture": architecture,
             "author": fastrand::u64(..).to_string(),
-            "config": {"Cmd": ["/busybox", "sh", "-c", "/busybox cat /marker; echo; exec /busybox sleep 100000"]},
+            "config": {"Cmd": ["/busybox", "sh", "-c", "/busybox cat /marker; echo; /busybox grep -q crash /marker || exec /busybox sleep 100000"]},
             "rootfs": {"type": "layers", "diff_ids": layers.iter().map(|layer| digest(layer)).collect::<Vec<_>>()},
         });
         let config = Bytes::from(config.to_string());

@@ -110,7 +110,7 @@ impl Scheduler {
             prepare(longshore(&format!("run {options}")).env("LONGSHORE_INSTANCE", &instance));
         let log = File::create(longshore.home.path().join("log")).unwrap();
         self.running = Some((Daemon(longshore.command.stderr(log).spawn().unwrap()), longshore));
-        eventually("the scheduler starts", || self.log().contains("mirroring to"));
+        eventually("the scheduler starts", || self.log().contains("leading"));
     }
 
     pub fn kill(&mut self) {

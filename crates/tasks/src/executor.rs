@@ -4,7 +4,8 @@ use async_trait::async_trait;
 use futures::{FutureExt, future::BoxFuture};
 use jiff::Timestamp;
 use longshore_oci::{
-    Access, Client, Copier, Job, Keyring, Mode, Progress, PullSecrets, Reference, Repository, Result, Store,
+    Access, Client, Copier, Digest, Job, Keyring, Mode, Progress, PullSecrets, Reference, Repository, Result,
+    Store,
 };
 use tokio::task::JoinSet;
 
@@ -109,10 +110,14 @@ impl Executor {
         Ok(replica)
     }
 
-    /// Fails unless `image` can be pulled with these secrets and our own logins.
-    pub async fn confirm(&self, image: &Reference, secrets: &[PullSecret]) -> Result<()> {
+    /// What `image` names, by one HEAD with these secrets and our own logins; and its repository.
+    pub async fn look_up(
+        &self,
+        image: &Reference,
+        secrets: &[PullSecret],
+    ) -> Result<(Digest, Arc<dyn Store>)> {
         let store = self.source(image.repository(), secrets, &Progress::default()).await;
-        replicate::resolve(store.as_ref(), image).await.map(drop)
+        Ok((replicate::resolve(store.as_ref(), image).await?, store))
     }
 
     /// Writes nothing.

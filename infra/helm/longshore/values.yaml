@@ -35,6 +35,17 @@ mirror:
   #   - {schedule: "0 22 * * MON-FRI", duration: 4h, timeZone: Europe/Berlin}
   windows: []
 
+# For workloads annotated longshore.io/follow-tag, with a mirror or without.
+follow:
+  # Off by default, since it needs the right to patch workloads and evict pods.
+  enabled: false
+  # Other annotations that mean the same.
+  annotations: []
+  # Checks private tags with their pods' pull secrets.
+  pullSecrets: false
+  # An existing Secret whose key `url` is told of each cycle, rollback and failure.
+  notifySecret: ""
+
 registries:
   # An existing kubernetes.io/dockerconfigjson Secret, with logins for the mirror and the sources.
   credentialsSecret: ""

@@ -84,9 +84,8 @@ impl Registries {
             quota_reserve: self.quota_reserve,
         };
         let client = Client::new(options).map_err(usage)?;
-        let secrets = cluster
-            .filter(|_| self.mirror_private)
-            .map(|cluster| Arc::new(cluster.clone()) as Arc<dyn SecretSource>);
+        // It reads only what a task names, and without --mirror-private a copy names none.
+        let secrets = cluster.map(|cluster| Arc::new(cluster.clone()) as Arc<dyn SecretSource>);
         let ecr = Arc::new(Ecr::new(Aws::new("longshore"), settings));
         // A login that `docker login` stored for ECR expires, so ours comes first.
         let keyrings: Vec<Arc<dyn Keyring>> =

@@ -18,7 +18,7 @@ pub(crate) struct Moving {
     /// Workloads rolling at once, after the first has shown that nodes can pull
     #[arg(long, value_name = "N", default_value = "3")]
     max_rollouts: NonZeroUsize,
-    /// A rollout that makes no new pod for this long is stuck
+    /// A rollout that makes no new pod for this long is stuck, and a new push is rolled back
     #[arg(long, value_name = "DURATION", default_value = "10m", value_parser = duration)]
     rollout_timeout: SignedDuration,
     /// Patch these too; by default their images are only copied

@@ -4,7 +4,10 @@ use std::{net::SocketAddr, path::PathBuf};
 
 use clap::{Args, ValueEnum};
 use jiff::SignedDuration;
-use longshore_cluster::plan::{Patience, Policy};
+use longshore_cluster::{
+    Scope,
+    plan::{Patience, Policy},
+};
 use longshore_oci::Prefix;
 use serde::{Deserialize, Serialize};
 
@@ -38,6 +41,8 @@ pub(crate) struct Run {
     #[arg(long, value_name = "DURATION", default_value = "1h", value_parser = duration)]
     fallback_hold: SignedDuration,
     #[command(flatten)]
+    pub following: Following,
+    #[command(flatten)]
     pub serving: Serving,
     #[command(flatten)]
     pub queues: Queues,
@@ -47,6 +52,20 @@ pub(crate) struct Run {
     pub copying: Copying,
     #[command(flatten)]
     pub moving: Moving,
+}
+
+#[derive(Debug, Args)]
+#[command(next_help_heading = "Following tags")]
+pub(crate) struct Following {
+    /// Read this annotation as longshore.io/follow-tag too
+    #[arg(long, value_name = "KEY", value_delimiter = ',')]
+    pub follow_annotation: Vec<String>,
+    /// Follow no workload's tags
+    #[arg(long)]
+    pub no_follow: bool,
+    /// Post each cycle, rollback and failure here, as JSON that Slack takes; best set by its variable
+    #[arg(long, value_name = "URL")]
+    pub notify_url: Option<String>,
 }
 
 #[derive(Debug, Args)]
@@ -82,13 +101,19 @@ impl Run {
         self.rewrite == Rewrite::Admission && self.to.is_some()
     }
 
-    pub(crate) fn policy(&self, to: &Prefix, home: &str) -> Policy {
+    pub(crate) fn scope(&self) -> Scope {
+        let (following, follow_aliases) =
+            (!self.following.no_follow, self.following.follow_annotation.clone());
+        Scope { following, follow_aliases, ..self.selection.scope(self.is_admission()) }
+    }
+
+    pub(crate) fn policy(&self, home: &str) -> Policy {
         let mut policy =
-            self.moving.policy(Some(to), &self.selection, self.copying.registries.mirror_private);
-        let patience = Patience { after: self.fallback_after, hold: self.fallback_hold };
-        (policy.admission, policy.unattended) =
-            (self.is_admission(), Some(patience).filter(|_| self.rewrite != Rewrite::Off));
-        policy.home = Some(home.into());
+            self.moving.policy(self.to.as_ref(), &self.selection, self.copying.registries.mirror_private);
+        policy.moves = self.to.is_some() && self.rewrite != Rewrite::Off;
+        policy.unattended =
+            policy.moves.then_some(Patience { after: self.fallback_after, hold: self.fallback_hold });
+        (policy.admission, policy.home) = (self.is_admission(), Some(home.into()));
         policy
     }
 }

@@ -94,7 +94,7 @@ impl ClusterSelection {
 
     pub(crate) fn scope(&self, admission: bool) -> Scope {
         let (labels, namespace_labels) = (self.selector.clone(), self.namespace_selector.clone());
-        Scope { namespaces: self.namespace.clone(), labels, namespace_labels, admission }
+        Scope { namespaces: self.namespace.clone(), labels, namespace_labels, admission, ..Scope::default() }
     }
 
     pub(crate) async fn observe(&self) -> anyhow::Result<Live> {

@@ -8,7 +8,6 @@ use longshore_cluster::{
     api::{Cluster, Live},
     plan::{Gate, Policy},
 };
-use longshore_oci::Prefix;
 use longshore_tasks::{Executor, Transport};
 use tokio::{
     signal::unix::{SignalKind, signal},
@@ -17,9 +16,9 @@ use tokio::{
 };
 
 use crate::{
-    cli::{Rewrite, Run},
-    controllers::{images, workloads},
-    daemon::{self, Election, METRICS, Probes, State, Window},
+    cli::Run,
+    controllers::{images, tags, workloads},
+    daemon::{self, Election, METRICS, Notifier, Probes, State, Window},
     exit::Outcome,
     webhook,
 };
@@ -37,13 +36,13 @@ struct Replica<'a> {
     probes: Arc<Probes>,
 }
 
-/// What mirroring needs, which a standby has ready.
-struct Mirroring<'a> {
-    to: &'a Prefix,
+/// What the controllers need, which a standby has ready.
+struct Equipment {
     live: Arc<Live>,
     policy: Policy,
     executor: Arc<Executor>,
     sqs: Option<Arc<dyn Transport>>,
+    notifier: Notifier,
 }
 
 pub(crate) async fn run(options: Run) -> anyhow::Result<Outcome> {
@@ -74,6 +73,8 @@ impl<'a> Replica<'a> {
         let state = watch::Sender::new(State {
             mirror: options.to.clone(),
             rewrite: options.rewrite,
+            follows: Some(options.following.follow_annotation.clone())
+                .filter(|_| !options.following.no_follow),
             paused: false,
             mirror_down: None,
             next_window: Window::wait(&options.window, Timestamp::now()),
@@ -85,22 +86,13 @@ impl<'a> Replica<'a> {
     }
 
     async fn run(&self, services: &mut JoinSet<()>) -> anyhow::Result<Infallible> {
-        let mirroring = match &self.options.to {
-            Some(to) => Some(self.prepare(to, services).await?),
-            None => None,
-        };
-        let certified = match mirroring.as_ref().filter(|_| self.options.is_admission()) {
-            Some(Mirroring { live, policy, .. }) => Some(
-                webhook::start(
-                    &self.options.serving,
-                    live.clone(),
-                    policy.clone(),
-                    self.state.subscribe(),
-                    services,
-                )
-                .await?,
+        let equipment = self.prepare(services).await?;
+        let (live, policy) = (equipment.live.clone(), equipment.policy.clone());
+        let certified = match self.options.is_admission() {
+            true => Some(
+                webhook::start(&self.options.serving, live, policy, self.state.subscribe(), services).await?,
             ),
-            None => None,
+            false => None,
         };
         let become_ready = async {
             futures::future::OptionFuture::from(certified).await;
@@ -108,7 +100,7 @@ impl<'a> Replica<'a> {
         };
         let take_turns = async {
             loop {
-                self.election.lead(self.lead(mirroring.as_ref())).await;
+                self.election.lead(self.lead(&equipment)).await;
                 METRICS.leading(false);
                 tracing::warn!("this replica has lost its Lease, and stopped acting");
             }
@@ -116,59 +108,61 @@ impl<'a> Replica<'a> {
         tokio::join!(become_ready, take_turns).1
     }
 
-    async fn prepare(&self, to: &'a Prefix, services: &mut JoinSet<()>) -> anyhow::Result<Mirroring<'a>> {
+    async fn prepare(&self, services: &mut JoinSet<()>) -> anyhow::Result<Equipment> {
         let options = self.options;
+        let notifier =
+            options.following.notify_url.as_deref().map(|url| Notifier::start(url, services)).transpose()?;
         let (sqs, outage) = options.queues.transport().await?;
         // Workloads can still be moved to what the mirror already has.
         outage.inspect(|error| tracing::warn!("{error}"));
-        let scope = self.cluster.reachable(options.selection.scope(options.is_admission())).await?;
-        let mut live = self.cluster.observe(&scope).await?;
-        // Once here, so that a missing CRD or permission ends the process with its cause.
-        self.cluster.records().list().await?;
+        let mut live = self.cluster.observe(&self.cluster.reachable(options.scope()).await?).await?;
         live.follow();
 
-        let (live, policy, executor) = (
-            Arc::new(live),
-            options.policy(to, self.cluster.namespace()),
-            options.copying.executor(Some(&self.cluster))?,
-        );
-        State::check_mirror(&self.state, executor.client(), to.host()).await;
-        let (state, pinger, host) = (self.state.clone(), executor.clone(), to.host().clone());
-        services.spawn(async move { State::follow_mirror(&state, pinger.client(), &host).await });
+        let (live, policy) = (Arc::new(live), options.policy(self.cluster.namespace()));
+        let executor = options.copying.executor(Some(&self.cluster))?;
+        if let Some(to) = &options.to {
+            // Once here, so that a missing CRD or permission ends the process with its cause.
+            self.cluster.records().list().await?;
+            State::check_mirror(&self.state, executor.client(), to.host()).await;
+            let (state, pinger, host) = (self.state.clone(), executor.clone(), to.host().clone());
+            services.spawn(async move { State::follow_mirror(&state, pinger.client(), &host).await });
+        }
         self.probes.measure((self.state.subscribe(), live.clone(), policy.clone(), executor.clone()));
-        Ok(Mirroring { to, live, policy, executor, sqs })
+        Ok(Equipment { live, policy, executor, sqs, notifier: notifier.unwrap_or_default() })
     }
 
     /// Starts afresh each time, since another leader may have acted in between.
-    async fn lead(&self, mirroring: Option<&Mirroring<'_>>) {
+    async fn lead(&self, Equipment { live, policy, executor, sqs, notifier }: &Equipment) {
         METRICS.leading(true);
-        let (options, Some(Mirroring { to, live, policy, executor, sqs })) = (self.options, mirroring) else {
-            tracing::warn!("no --to was given, so nothing is mirrored");
-            return std::future::pending().await;
-        };
-        let gate = (options.rewrite != Rewrite::Off)
-            .then(|| Gate::new(policy.clone(), options.moving.limits(), Timestamp::MIN));
-        let settings = images::Settings {
-            to: Prefix::clone(to),
-            retries: options.copying.retries(FIRST_BACKOFF, options.retry_interval),
-            grace: options.record_grace,
-            refresh: options.refresh,
-            copying: options.copying.clone(),
-        };
+        let options = self.options;
         let (needs, facts) =
             (watch::channel(workloads::demand(live, policy).needs), watch::channel(Default::default()));
-        let images = images::Controller::new(
-            self.cluster.records(),
-            executor.clone(),
-            sqs.clone(),
-            settings,
-            self.state.subscribe(),
-        );
-        let workloads = workloads::Controller { live, policy, executor, state: &self.state };
-        tracing::info!("mirroring to {to}");
+        let (watches, sightings) = (watch::channel(Default::default()), watch::channel(Default::default()));
+        let images = async {
+            let Some(to) = options.to.clone() else {
+                tracing::info!("leading; no --to was given, so nothing is mirrored");
+                return std::future::pending().await;
+            };
+            tracing::info!("leading, and mirroring to {to}");
+            let settings = images::Settings {
+                to,
+                retries: options.copying.retries(FIRST_BACKOFF, options.retry_interval),
+                grace: options.record_grace,
+                refresh: options.refresh,
+                copying: options.copying.clone(),
+            };
+            let (records, state) = (self.cluster.records(), self.state.subscribe());
+            images::Controller::new(records, executor.clone(), sqs.clone(), settings, state)
+                .run(needs.1, facts.0)
+                .await;
+        };
+        let gate = Gate::new(policy.clone(), options.moving.limits(), Timestamp::MIN);
+        let links =
+            workloads::Links { needs: needs.0, facts: facts.1, watches: watches.0, sightings: sightings.1 };
         tokio::select! {
-            () = images.run(needs.1, facts.0) => {}
-            () = workloads.run(gate, needs.0, facts.1) => {}
+            () = images => {}
+            () = tags::run(executor, watches.1, sightings.0, &self.election.checks) => {}
+            () = workloads::Controller { live, policy, executor, state: &self.state, notifier }.run(gate, links) => {}
         }
     }
 }

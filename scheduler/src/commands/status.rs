@@ -3,7 +3,7 @@ use std::{collections::BTreeSet, fmt};
 use jiff::Timestamp;
 use kube::ResourceExt;
 use longshore_cluster::{
-    WorkloadId,
+    Scope, WorkloadId,
     api::ErrorKind,
     crd::MirroredImage,
     plan::{self, Gate, Patience},
@@ -16,7 +16,7 @@ use crate::{
     daemon::Leader,
     exit::Outcome,
     mover::Mover,
-    output::{self, Table, Workloads, sections, size},
+    output::{self, Following, Table, Workloads, sections, size},
 };
 
 #[derive(Default, Serialize)]
@@ -27,6 +27,7 @@ struct Report {
     #[serde(flatten)]
     workloads: Workloads,
     upstream: Vec<Upstream>,
+    following: Following,
 }
 
 #[derive(Serialize)]
@@ -72,16 +73,25 @@ pub(crate) async fn status(options: Status) -> anyhow::Result<Outcome> {
     let scheduler = schedulers.find(|found| to.is_none() || found.state.mirror == to);
     let rewrite = options.rewrite.or(scheduler.as_ref().map(|found| found.state.rewrite));
     let admission = rewrite == Some(Rewrite::Admission);
-    let live = cluster.observe(&options.selection.scope(admission)).await?;
+    let follows = scheduler.as_ref().map_or(Some(Vec::new()), |found| found.state.follows.clone());
+    let (following, follow_aliases) = (follows.is_some(), follows.unwrap_or_default());
+    let live =
+        cluster.observe(&Scope { following, follow_aliases, ..options.selection.scope(admission) }).await?;
     let to = to.or_else(|| live.read(|snapshot| snapshot.last_mirror().cloned()));
-    let Some(to) = to.or_else(|| scheduler.as_ref()?.state.mirror.clone()) else {
-        return output::result(&options.output, &Report { scheduler, ..Report::default() })
-            .map(|()| Outcome::Done);
-    };
+    let to = to.or_else(|| scheduler.as_ref()?.state.mirror.clone());
 
-    let mut policy = options.moving.policy(Some(&to), &options.selection, false);
+    let mut policy = options.moving.policy(to.as_ref(), &options.selection, false);
     (policy.admission, policy.unattended) = (admission, rewrite.map(|_| Patience::ENDLESS));
     policy.home = scheduler.as_ref().map(|found| found.namespace.clone());
+    let mut following = Following(live.read(|snapshot| plan::followed(snapshot, &policy)));
+    for image in following.0.iter_mut().flat_map(|workload| &mut workload.images) {
+        image.last_check =
+            image.last_check.max(scheduler.as_ref().and_then(|found| found.checks.last(&image.image)));
+    }
+    let Some(to) = to else {
+        return output::result(&options.output, &Report { scheduler, following, ..Report::default() })
+            .map(|()| Outcome::Done);
+    };
     let (needs, census) =
         live.read(|snapshot| (plan::demand(snapshot, &policy).needs, plan::census(snapshot, &policy)));
     let whole = options.selection.is_whole_cluster();
@@ -100,6 +110,7 @@ pub(crate) async fn status(options: Status) -> anyhow::Result<Outcome> {
     let report = Report {
         mirror: Some(to),
         scheduler,
+        following,
         images: records
             .iter()
             .map(|record| Row::new(record, needs.contains_key(&record.spec.source)))
@@ -166,9 +177,12 @@ impl Row {
 impl fmt::Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Some(mirror) = &self.mirror else {
-            return writeln!(
+            return sections(
                 f,
-                "Nothing selected uses a mirror yet. Start with: longshore sync --to PREFIX --dry-run"
+                &[
+                    &self.following,
+                    &"Nothing selected uses a mirror yet. Start with: longshore sync --to PREFIX --dry-run\n",
+                ],
             );
         };
         let images =
@@ -181,6 +195,6 @@ impl fmt::Display for Report {
         let warnings: String = self.images.iter().flat_map(Row::warnings).collect();
         let scheduler: String = self.scheduler.iter().map(|found| format!("Scheduler: {found}.\n")).collect();
         let summary = format!("Mirror: {mirror}\n{scheduler}{}", self.workloads.summary());
-        sections(f, &[&images, &self.workloads, &upstream, &warnings, &summary])
+        sections(f, &[&images, &self.workloads, &upstream, &self.following, &warnings, &summary])
     }
 }

@@ -1,12 +1,16 @@
-//! The scheduler's controllers. `workloads` says which images are needed; `images` gets them
-//! into the mirror and says what is there; `workloads` then moves what it can.
+//! The scheduler's controllers. `workloads` says which images are needed and which tags are
+//! followed. `images` gets them into the mirror and `tags` watches them, and each says what it
+//! found. `workloads` then moves and cycles what it can.
 
+mod beat;
 pub(crate) mod images;
+pub(crate) mod tags;
 pub(crate) mod workloads;
 
 use std::collections::BTreeMap;
 
-use longshore_cluster::plan::Need;
+use longshore_cluster::plan::{Need, Watch};
 use longshore_oci::Reference;
 
 pub(crate) type Needs = BTreeMap<Reference, Need>;
+pub(crate) type Watches = BTreeMap<Reference, Watch>;

@@ -11,7 +11,7 @@ use tokio::{
     time::{Instant, sleep, timeout, timeout_at},
 };
 
-use super::State;
+use super::{Checks, State};
 
 /// A standby takes a Lease that has not been renewed for this long.
 const LIFETIME: Duration = Duration::from_secs(15);
@@ -23,8 +23,10 @@ const LOOK_EVERY: Duration = Duration::from_secs(1);
 const TIMEOUT: Duration = Duration::from_secs(3);
 pub(super) const LABEL: (&str, &str) = ("app.kubernetes.io/name", "longshore");
 pub(super) const STATE: &str = "longshore.io/scheduler";
+pub(super) const CHECKS: &str = "longshore.io/tag-checks";
 
 pub(crate) struct Election {
+    pub checks: Checks,
     lease: Named<Lease>,
     identity: String,
     state: watch::Receiver<State>,
@@ -60,7 +62,12 @@ impl Election {
             .await
             .map_err(|error| anyhow::anyhow!("{error}; a scheduler needs a Lease in its own namespace"))?;
         let host = std::fs::read_to_string("/proc/sys/kernel/hostname").unwrap_or("longshore".into());
-        Ok(Self { lease, identity: format!("{}_{:08x}", host.trim(), fastrand::u32(..)), state })
+        Ok(Self {
+            checks: Checks::default(),
+            lease,
+            identity: format!("{}_{:08x}", host.trim(), fastrand::u32(..)),
+            state,
+        })
     }
 
     /// Waits to be the leader, and then runs `work`. That is dropped, and polled no more, from the
@@ -138,6 +145,7 @@ impl Election {
         lease
             .annotations_mut()
             .insert(STATE.into(), serde_json::to_string(&*self.state.borrow()).unwrap_or_default());
+        lease.annotations_mut().insert(CHECKS.into(), self.checks.text());
         let spec = lease.spec.get_or_insert_default();
         if spec.holder_identity.replace(self.identity.clone()) != spec.holder_identity {
             spec.lease_transitions = Some(spec.lease_transitions.map_or(0, |count| count.saturating_add(1)));

@@ -10,8 +10,8 @@ use longshore_oci::text::printable;
 use serde::Serialize;
 
 use super::{
-    State,
-    election::{LABEL, STATE, holder},
+    Checks, State,
+    election::{CHECKS, LABEL, STATE, holder},
 };
 use crate::cli::Rewrite;
 
@@ -26,6 +26,8 @@ pub(crate) struct Leader {
     pub leader: String,
     #[serde(flatten)]
     pub state: State,
+    #[serde(skip)]
+    pub checks: Checks,
 }
 
 impl Leader {
@@ -43,7 +45,13 @@ impl Leader {
         let read = |lease: &Lease| {
             let state = serde_json::from_str(lease.annotations().get(STATE)?).ok()?;
             let leader = printable(holder(lease)?);
-            Some(Self { namespace: lease.namespace()?, name: lease.name_any(), leader, state })
+            Some(Self {
+                namespace: lease.namespace()?,
+                name: lease.name_any(),
+                leader,
+                state,
+                checks: Checks::parse(lease.annotations().get(CHECKS).map_or("", String::as_str)),
+            })
         };
         leases.iter().filter_map(read).collect()
     }

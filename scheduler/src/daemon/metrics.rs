@@ -4,7 +4,7 @@ use std::sync::{LazyLock, atomic::AtomicU64};
 
 use longshore_cluster::{
     api::Live,
-    crd::MirroredImage,
+    crd::{Ending, MirroredImage},
     plan::{self, Code, Policy, Purpose, Round, Standing, Step},
 };
 use longshore_oci::Client;
@@ -50,6 +50,8 @@ pub(crate) struct Metrics {
     copy_duration: Histogram,
     copy_errors: Counters,
     changes: Counters,
+    cycles: Counters,
+    tag_checks: Counters,
     admissions: Counters,
     admission_duration: Histogram,
     watch_restarts: Counters,
@@ -101,7 +103,10 @@ impl Metrics {
             copy_errors: add(r, "copy_errors", "Attempts that failed",
                 counters("class", &["permanent", "retryable", "rate_limited"])),
             changes: add(r, "changes", "Changes to workloads, pins and pods",
-                counters("action", &["move", "pin", "fallback", "halt", "replace"])),
+                counters("action", &["move", "pin", "fallback", "halt", "replace", "cycle", "evict"])),
+            cycles: add(r, "cycles", "Pushes that were delivered, by how that ended",
+                counters("result", &["cycled", "rolled_back", "failed"])),
+            tag_checks: add(r, "tag_checks", "Checks of followed tags", counters("result", &["ok", "error"])),
             admissions: add(r, "admissions", "Pods that the webhook was shown",
                 counters("result", &["rewritten", "unchanged"])),
             admission_duration: add(r, "admission_duration_seconds", "How long it took to decide",
@@ -182,8 +187,27 @@ impl Metrics {
             Step::Move(_) => "move",
             Step::Halt(..) => "halt",
             Step::Replace { .. } => "replace",
+            Step::Evict { .. } => "evict",
+            Step::Follow(turn) => match turn.news.as_ref().map(|news| news.ending) {
+                None => return,
+                Some(None) => "cycle",
+                Some(Some(ending)) => return self.cycle(ending),
+            },
         };
         self.changes.get_or_create(&label("action", action)).inc();
+    }
+
+    fn cycle(&self, ending: Ending) {
+        let result = match ending {
+            Ending::Cycled => "cycled",
+            Ending::RolledBack => "rolled_back",
+            Ending::CycleFailed => "failed",
+        };
+        self.cycles.get_or_create(&label("result", result)).inc();
+    }
+
+    pub(crate) fn tag_check(&self, answered: bool) {
+        self.tag_checks.get_or_create(&label("result", if answered { "ok" } else { "error" })).inc();
     }
 
     /// `seconds` is unknown for a task that an earlier process sent.
@@ -213,7 +237,10 @@ impl Metrics {
     /// Takes the readings that nothing else needs, and so are taken only when asked for.
     pub(super) fn sample(&self, state: &State, live: &Live, policy: &Policy, client: &Client) {
         self.paused.set(state.paused.into());
-        set(&self.mirror_up, Labels::new(), state.mirror_down.is_none().into());
+        state
+            .mirror
+            .iter()
+            .for_each(|_| set(&self.mirror_up, Labels::new(), state.mirror_down.is_none().into()));
         for (resource, total) in live.cluster().watch_restarts() {
             let counter = self.watch_restarts.get_or_create_owned(&label("resource", resource));
             counter.inner().store(total, std::sync::atomic::Ordering::Relaxed);

@@ -1,16 +1,20 @@
 //! What a scheduler needs in order to be left running: one leader, a pause switch, an eye on the
 //! mirror, maintenance windows, probes and metrics. Every replica runs all of it.
 
+mod checks;
 mod election;
 mod http;
 mod leader;
 mod metrics;
+mod notifier;
 mod state;
 mod window;
 
+pub(crate) use checks::Checks;
 pub(crate) use election::Election;
 pub(crate) use http::{Probes, bind};
 pub(crate) use leader::Leader;
 pub(crate) use metrics::METRICS;
+pub(crate) use notifier::Notifier;
 pub(crate) use state::State;
 pub(crate) use window::Window;

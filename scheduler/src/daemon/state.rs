@@ -26,6 +26,9 @@ const WINDOW_TICK: Duration = Duration::from_secs(1);
 pub(crate) struct State {
     pub mirror: Option<Prefix>,
     pub rewrite: Rewrite,
+    /// The annotations besides ours that it follows tags by, or `None` if it follows none.
+    #[serde(default)]
+    pub follows: Option<Vec<String>>,
     pub paused: bool,
     /// Why the mirror counts as down.
     #[serde(default, skip_serializing_if = "Option::is_none")]

@@ -1,5 +1,6 @@
 //! Results go to stdout; progress and logs go to stderr.
 
+mod following;
 mod log;
 mod table;
 mod workloads;
@@ -9,6 +10,7 @@ use std::{
     io::{self, Write},
 };
 
+pub(crate) use following::Following;
 pub(crate) use log::{bars, say, say_fatal, start_log};
 use serde::Serialize;
 pub(crate) use table::Table;

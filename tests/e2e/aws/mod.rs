@@ -15,7 +15,7 @@ const LIFECYCLE: &str = r#"{"rules":[{"rulePriority":1,"selection":{"tagStatus":
 
 /// Each test that reads a completion queue has a cluster name to itself.
 static AUTO: LazyLock<Stack> = LazyLock::new(|| {
-    let clusters = "Clusters=main,private,faults,limited,neighbour,batch,slow,eks-one";
+    let clusters = "Clusters=main,private,faults,limited,neighbour,batch,slow,following,eks-one";
     let scan =
         ["ScanClusters=eks-gone,eks-one", "ScanSchedule='rate(1 minute)'", "CreateAccessEntries=false"];
     let repositories = [

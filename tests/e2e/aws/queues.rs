@@ -9,7 +9,7 @@ use longshore_tests::{
 use serde_json::{Value, json};
 
 use super::{AUTO, LIFECYCLE};
-use crate::{Registries, assert_has, row};
+use crate::{Registries, assert_has, follower, row};
 
 fn start(scheduler: &mut Scheduler, role: &str, cluster: &str, namespace: &Namespace, options: &str) {
     scheduler.start_with(&format!("-n {} {} {options}", namespace.name, AUTO.flags(cluster)), |run| {
@@ -197,4 +197,30 @@ fn wrong_queues_and_missing_aws_settings_are_refused_at_the_start() {
         }
         assert_has(scan.exits(1).stderr, cause);
     }
+}
+
+#[test]
+fn a_followed_push_reaches_pods_by_way_of_lambda_and_a_bad_one_is_rolled_back() {
+    needs_node!();
+    AUTO.completions("following");
+    let (mut scheduler, world, namespace) = (Scheduler::reserve(), Registries::start(), Namespace::create());
+    let [first, second, bad] = ["first", "second", "crash"].map(Image::runnable);
+    let source = world.push("followed:1", &first);
+    let pinned = |image: &Image| format!("{}@{}", AUTO.name_for(&source), image.digest);
+    namespace.apply(&follower("Deployment", "web", pod_spec(&source), None));
+    start(&mut scheduler, "scheduler", "following", &namespace, "");
+    namespace.runs("web", 2, &pinned(&first));
+
+    world.push("followed:1", &second);
+
+    namespace.event("web", "Cycled");
+    namespace.serves("web", &["second"; 2]);
+    assert_eq!(namespace.image("deployment/web"), pinned(&second));
+    assert!(calls("sqs:SendMessageBatch", &second.digest).iter().any(|call| call.role == "scheduler"));
+
+    start(&mut scheduler, "scheduler", "following", &namespace, "--rollout-timeout 3s");
+    world.push("followed:1", &bad);
+    namespace.event("web", "RolledBack");
+    namespace.runs("web", 2, &pinned(&second));
+    assert_all_allowed();
 }

@@ -60,6 +60,8 @@ pub enum ErrorKind {
     Refused,
     /// An admission policy would turn the workload's pods away, or they could not pull.
     Denied,
+    /// A disruption budget forbids an eviction just now.
+    Budget,
     Unavailable,
 }
 
@@ -77,6 +79,7 @@ impl Error {
             );
         };
         let kind = match status.code {
+            429 if status.message.contains("disruption budget") => ErrorKind::Budget,
             403 => ErrorKind::Forbidden,
             404 => ErrorKind::NotFound,
             409 => ErrorKind::Conflict,
@@ -107,6 +110,8 @@ async fn call<T>(action: &str, request: impl Future<Output = kube::Result<T>>) -
 #[derive(Clone)]
 pub struct Cluster {
     client: kube::Client,
+    /// Never repeats a request, since to an eviction 429 is an answer.
+    once: kube::Client,
     /// How often the watch of each resource has broken.
     restarts: Arc<Mutex<BTreeMap<String, u64>>>,
 }
@@ -144,9 +149,18 @@ impl Cluster {
         Self::with(config).map_err(|error| unusable(causes(&error)))
     }
 
-    fn with(mut config: kube::Config) -> kube::Result<Self> {
+    fn with(config: kube::Config) -> kube::Result<Self> {
+        Self::built(config, kube::Client::try_from)
+    }
+
+    fn built(
+        mut config: kube::Config,
+        build: impl Fn(kube::Config) -> kube::Result<kube::Client>,
+    ) -> kube::Result<Self> {
         config.read_timeout = Some(SILENCE);
-        Ok(Self { client: config.try_into()?, restarts: Arc::default() })
+        let client = build(config.clone())?;
+        config.default_retry = false;
+        Ok(Self { client, once: build(config)?, restarts: Arc::default() })
     }
 
     /// The pod's own namespace, or the kubeconfig's.
@@ -183,10 +197,9 @@ impl Cluster {
             "clusters": [{"name": "only", "cluster": {"server": server, "certificate-authority-data": authority}}],
         });
         let file = serde_json::from_value(file).map_err(|error| unusable(&error))?;
-        let mut config = kube::Config::from_custom_kubeconfig(file, &KubeConfigOptions::default())
+        let config = kube::Config::from_custom_kubeconfig(file, &KubeConfigOptions::default())
             .await
             .map_err(|error| unusable(&error))?;
-        config.read_timeout = Some(SILENCE);
         let sign = MapRequestLayer::new(move |mut request: http::Request<Body>| {
             if let Ok(mut value) = http::HeaderValue::try_from(format!("Bearer {}", *token.borrow())) {
                 value.set_sensitive(true);
@@ -194,12 +207,7 @@ impl Cluster {
             }
             request
         });
-        Ok(Self {
-            client: ClientBuilder::try_from(config)
-                .map_err(|error| unusable(&error))?
-                .with_layer(&sign)
-                .build(),
-            restarts: Arc::default(),
-        })
+        Self::built(config, |config| Ok(ClientBuilder::try_from(config)?.with_layer(&sign).build()))
+            .map_err(|error| unusable(&error))
     }
 }

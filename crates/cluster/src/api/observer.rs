@@ -171,7 +171,7 @@ impl Feed {
                 Ok(event) => self.take(event, shared),
                 Err(error)
                     if matches!(error.kind, ErrorKind::Forbidden | ErrorKind::NotFound)
-                        && self.resource.is_optional() =>
+                        && shared.lock().scope.can_do_without(self.resource) =>
                 {
                     shared.lock().hidden.insert(self.resource);
                     return Ok(None);

@@ -1,10 +1,15 @@
 //! The only code that changes a workload.
 
+use std::time::Duration;
+
 use jiff::Timestamp;
-use k8s_openapi::{api::core::v1::ObjectReference, apimachinery::pkg::apis::meta::v1::ManagedFieldsEntry};
+use k8s_openapi::{
+    api::core::v1::{ObjectReference, Pod},
+    apimachinery::pkg::apis::meta::v1::ManagedFieldsEntry,
+};
 use kube::{
     Api,
-    api::{DeleteParams, DynamicObject, Patch, PatchParams, Preconditions},
+    api::{DeleteParams, DynamicObject, EvictParams, Patch, PatchParams, Preconditions},
     runtime::events::{Event, EventType, Recorder},
 };
 use serde_json::{Value, json};
@@ -12,12 +17,14 @@ use serde_json::{Value, json};
 use super::{Cluster, Error, ErrorKind, Live, MANAGER, call, observer::untyped};
 use crate::{
     WorkloadId,
-    plan::{Change, Purpose, Step},
+    plan::{Change, Purpose, Step, Turn},
     snapshot::Resource,
     workload::Workload,
 };
 
 const DISOWN_TRIES: usize = 5;
+/// For every replica of the webhook to have seen a pin, before pods are replaced because of it.
+const PIN_TRAVEL: Duration = Duration::from_secs(1);
 const MAX_NOTE_BYTES: usize = 1024;
 
 /// What an Event says.
@@ -45,20 +52,16 @@ impl Live {
         match step {
             Step::Move(change) => self.make(change).await,
             Step::Halt(change, _) => self.write(change).await,
+            Step::Follow(turn) => self.take(turn).await,
             Step::Replace { pod, uid, .. } => self.delete(pod, uid).await,
+            Step::Evict { pod, uid, .. } => self.evict(pod, uid).await,
         }
     }
 
     async fn make(&self, change: &Change) -> Result<(), Error> {
         match (self.cluster.try_change(change).await, &change.pin) {
             (Ok(()), Some(pin)) => self.store_pin(pin, None).await,
-            (Ok(()), None) => match change.displaced_account() {
-                Some(account) => {
-                    let inherited = self.cluster.secrets_of(&change.workload.namespace, account).await?;
-                    self.write(&change.clone().inheriting(inherited)).await
-                }
-                None => self.write(change).await,
-            },
+            (Ok(()), None) => self.write(change).await,
             // The webhook must hear of it, or it would have the pods turned away.
             (Err(error), Some(pin)) if error.kind == ErrorKind::Denied && change.purpose == Purpose::Pin => {
                 self.store_pin(pin, Some(error.to_string())).await.and(Err(error))
@@ -67,7 +70,27 @@ impl Live {
         }
     }
 
+    async fn take(&self, turn: &Turn) -> Result<(), Error> {
+        if let Some(change) = &turn.tried {
+            self.cluster.try_change(change).await?;
+        }
+        self.store_pin(&turn.pin, turn.pin.status.as_ref().and_then(|status| status.denied.clone())).await?;
+        if turn.repins {
+            tokio::time::sleep(PIN_TRAVEL).await;
+        }
+        match &turn.change {
+            Some(change) => self.write(change).await,
+            None => Ok(()),
+        }
+    }
+
     async fn write(&self, change: &Change) -> Result<(), Error> {
+        let change = &match change.displaced_account() {
+            Some(account) => {
+                change.clone().inheriting(self.cluster.secrets_of(&change.workload.namespace, account).await?)
+            }
+            None => change.clone(),
+        };
         if let Some(correction) = change.correction(&self.patch(change).await?)
             && let Err(error) = self.patch(&correction).await
         {
@@ -90,13 +113,16 @@ impl Live {
 
     async fn delete(&self, pod: &WorkloadId, uid: &str) -> Result<(), Error> {
         let resource = Resource::Workload(pod.kind);
-        let preconditions = Some(Preconditions { uid: Some(uid.into()), resource_version: None });
-        let options = DeleteParams { preconditions, ..DeleteParams::default() };
-        call(
-            &format!("delete {pod}"),
-            self.cluster.api(resource, Some(&pod.namespace)).delete(&pod.name, &options),
-        )
-        .await?;
+        let api = self.cluster.api(resource, Some(&pod.namespace));
+        call(&format!("delete {pod}"), api.delete(&pod.name, &only(uid))).await?;
+        self.shared.lock().mark_terminating(pod, uid);
+        Ok(())
+    }
+
+    async fn evict(&self, pod: &WorkloadId, uid: &str) -> Result<(), Error> {
+        let api = Api::<Pod>::namespaced(self.cluster.once.clone(), &pod.namespace);
+        let eviction = EvictParams { delete_options: Some(only(uid)), ..EvictParams::default() };
+        call(&format!("evict {pod}"), api.evict(&pod.name, &eviction)).await?;
         self.shared.lock().mark_terminating(pod, uid);
         Ok(())
     }
@@ -113,6 +139,12 @@ impl Live {
         };
         self.cluster.publish(&about, note).await;
     }
+}
+
+/// A StatefulSet's next pod has the same name.
+fn only(uid: &str) -> DeleteParams {
+    let preconditions = Some(Preconditions { uid: Some(uid.into()), resource_version: None });
+    DeleteParams { preconditions, ..DeleteParams::default() }
 }
 
 async fn send(api: &Api<DynamicObject>, id: &WorkloadId, steps: Value) -> Result<DynamicObject, Error> {

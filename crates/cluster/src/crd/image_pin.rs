@@ -7,7 +7,7 @@ use longshore_oci::Digest;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::condition;
+use super::{Following, condition};
 use crate::{
     WorkloadId,
     workload::{
@@ -28,7 +28,7 @@ const HASH_CHARS: usize = 10;
     status = "ImagePinStatus"
 )]
 #[kube(category = "longshore", derive = "PartialEq")]
-#[kube(doc = "The digests that one workload's pods are given as they are made.")]
+#[kube(doc = "One workload's wanted, previous and rejected digests, where its spec cannot hold them.")]
 #[kube(printcolumn(name = "Kind", type_ = "string", json_path = ".spec.workload.kind"))]
 #[kube(printcolumn(name = "Workload", type_ = "string", json_path = ".spec.workload.name"))]
 #[kube(printcolumn(name = "Ready", type_ = "string", json_path = ".status.conditions[0].status"))]
@@ -72,6 +72,9 @@ pub(crate) struct ImagePinStatus {
     pub denied: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub fallback: Option<Fallback>,
+    /// For a workload that follows its tags, in any mode.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub following: Option<Following>,
 }
 
 /// The images of one pod template.
@@ -135,6 +138,7 @@ impl ImagePinStatus {
         let (ready, reason, message) = match (&self.denied, self.fallen()) {
             (Some(cause), _) => (false, "Denied", cause.clone()),
             (_, Some(fallback)) => (false, "FellBack", fallback.reason.clone()),
+            _ if self.wanted.is_none() => (true, "Following", "its tags are followed".into()),
             _ => (true, "Pinned", "its new pods use the mirror".into()),
         };
         self.conditions =

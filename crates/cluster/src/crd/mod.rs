@@ -1,8 +1,11 @@
 //! The custom resources of the `longshore.io` group.
 
+mod following;
 mod image_pin;
 mod mirrored_image;
 
+pub(crate) use following::{Cycle, Following, Phase, Place, Seen, Swap};
+pub use following::{Ending, Happening};
 pub(crate) use image_pin::{ImagePin, ImagePinStatus, Revision};
 use jiff::Timestamp;
 use k8s_openapi::{

@@ -34,6 +34,8 @@ pub struct Change {
     /// The whole new list.
     secrets: Option<Vec<String>>,
     displaced: Option<String>,
+    /// A pointer into the template, and the value that restarts its pods.
+    restart: Option<(String, Value)>,
     /// The first step of the patch, which refuses it if what it was decided on has changed.
     guard: Option<Value>,
     annotated: bool,
@@ -47,6 +49,8 @@ pub enum Purpose {
     Pin,
     /// To the same digests at their sources, for a while.
     Fallback,
+    /// To another build of a followed tag.
+    Cycle,
     /// To what the user wrote, for good.
     Revert,
 }
@@ -66,6 +70,13 @@ pub struct Edit {
     pub to: String,
     #[serde(skip)]
     pointer: String,
+}
+
+impl Edit {
+    /// For telling of, not for making.
+    pub(super) fn new(container: String, from: String, to: String) -> Self {
+        Self { container, from, to, pointer: String::new() }
+    }
 }
 
 /// Slots, each with what it is to become.
@@ -91,6 +102,7 @@ impl Change {
             record: None,
             secrets: None,
             displaced: None,
+            restart: None,
             // The server answers 409 if anyone has written since.
             guard: Some(set("/metadata/resourceVersion", json!(workload.resource_version))),
             annotated: workload.annotated,
@@ -107,6 +119,7 @@ impl Change {
             false => entry.mirrored.to_string(),
         };
         let images = moved.iter().map(|(slot, entry)| (slot.key.clone(), target(entry))).collect();
+        let to_mirror = moved.iter().any(|(_, entry)| !entry.is_at_source());
         let held = |slot: &Slot| Some((slot.key.clone(), workload.entry(slot)?.clone()));
         let mut entries: Entries = workload.slots.iter().filter_map(held).collect();
         entries.extend(moved.into_iter().map(|(slot, entry)| (slot.key.clone(), entry)));
@@ -118,7 +131,7 @@ impl Change {
         change.trial.dry_run = policy.trial;
         match purpose {
             Purpose::Revert => change.set_secrets(workload, &record.pull_secrets, false),
-            Purpose::Move | Purpose::Pin if !change.edits.is_empty() => {
+            Purpose::Move | Purpose::Pin | Purpose::Cycle if to_mirror && !change.edits.is_empty() => {
                 change.trial.secret = policy.pull_secret.clone();
                 let lacking =
                     policy.pull_secret.iter().filter(|name| !workload.secret_names().contains(name));
@@ -158,6 +171,23 @@ impl Change {
         let (change, mut record) = Self::rewriting(workload, policy, Purpose::Fallback, moved);
         (record.rollout, record.fallback) = (change.rollout(workload, None, mark.at), Some(mark));
         change.recording(Some(record))
+    }
+
+    /// Its rollout is followed in the pin, and so is not in the record.
+    pub(super) fn cycling(workload: &Workload, policy: &Policy, moved: Moved<'_>) -> Self {
+        let (change, mut record) = Self::rewriting(workload, policy, Purpose::Cycle, moved);
+        record.fallback = workload.record().and_then(|old| old.fallback.clone());
+        change.recording(Some(record))
+    }
+
+    pub(super) fn restarting(workload: &Workload, now: Timestamp) -> Self {
+        let (all, at) =
+            (format!("{}/metadata/annotations", workload.id.kind.template()), json!(format!("{now:.0}")));
+        let restart = match workload.restarted {
+            Some(_) => (format!("{all}/{}", marks::RESTARTED.replace('/', "~1")), at),
+            None => (all, json!({marks::RESTARTED: at})),
+        };
+        Self { restarts: true, restart: Some(restart), ..Self::new(workload, Purpose::Cycle, &Images::new()) }
     }
 
     /// For a pod that does not exist yet.
@@ -294,7 +324,12 @@ impl Change {
                 (!names.is_empty()).then_some(list),
             )
         });
-        self.edits.iter().map(|edit| (edit.pointer.clone(), Some(json!(edit.to)))).chain(secrets).collect()
+        self.edits
+            .iter()
+            .map(|edit| (edit.pointer.clone(), Some(json!(edit.to))))
+            .chain(secrets)
+            .chain(self.restart.clone().map(|(pointer, value)| (pointer, Some(value))))
+            .collect()
     }
 
     /// As a JSON patch.

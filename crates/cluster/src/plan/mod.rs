@@ -8,6 +8,7 @@ mod census;
 mod change;
 mod contest;
 mod fallback;
+mod follow;
 mod gate;
 mod guards;
 mod needs;
@@ -26,6 +27,7 @@ pub use census::{Census, census};
 pub(crate) use change::Trial;
 pub use change::{Change, Edit, Purpose};
 pub use fallback::Patience;
+pub use follow::{Followed, FollowedImage, News, Sighting, Sightings, Turn, Watch, followed};
 pub use gate::{Conditions, Gate, Limits, Round, Standing, Step};
 pub use guards::Guard;
 use jiff::Timestamp;
@@ -49,6 +51,8 @@ pub struct Policy {
     pub private: bool,
     /// Whether images that are in ECR already are mirrored too.
     pub external: bool,
+    /// False for a scheduler that only copies, or has no mirror. It may still follow tags.
+    pub moves: bool,
     /// Whether pods are rewritten as they are made, instead of workloads being patched.
     pub admission: bool,
     /// The namespace of the webhook, which must start whatever has become of the mirror.
@@ -64,7 +68,19 @@ pub struct Policy {
 impl Policy {
     pub fn new(to: Option<Prefix>, filter: Filter) -> Self {
         let (lifted, private, external, admission, home, pull_secret, unattended) = Default::default();
-        Self { to, filter, lifted, private, external, admission, home, pull_secret, trial: true, unattended }
+        Self {
+            to,
+            filter,
+            lifted,
+            private,
+            external,
+            admission,
+            home,
+            pull_secret,
+            trial: true,
+            moves: true,
+            unattended,
+        }
     }
 
     /// The snapshot's subjects, and the pods that cannot pull and may be mended where they stand.

@@ -7,7 +7,7 @@ use longshore_oci::{Digest, Prefix, Reference};
 use longshore_tasks::{PullSecret, Replicate};
 
 use super::{
-    Code, Facts, Policy, Reason, fallback,
+    Code, Facts, Policy, Reason, Sightings, Watch, fallback, follow,
     pin::Pin,
     planner::{self, Servers},
 };
@@ -61,6 +61,8 @@ pub struct Demand {
     pub skipped: BTreeMap<Reference, Reason>,
     /// Digests that workloads would fall back to, if their sources were known to have them.
     pub fallbacks: BTreeMap<Reference, BTreeSet<PullSecret>>,
+    /// Tags that workloads follow.
+    pub watches: BTreeMap<Reference, Watch>,
 }
 
 /// An image that a subject uses and that Longshore looks after.
@@ -85,6 +87,10 @@ pub fn demand(snapshot: &Snapshot, policy: &Policy) -> Demand {
     let (mut demand, servers) = (Demand::default(), Servers::new(snapshot, policy));
     for subject in policy.subjects(snapshot) {
         let secrets = || subject.workload.pull_secrets.iter().filter(|_| policy.private).cloned();
+        follow::watch(&subject, policy, &mut demand.watches);
+        if policy.to.is_none() && !policy.moves {
+            continue;
+        }
         let wants = Wants::of(&subject, policy);
         let moving = planner::movable(&subject, &wants, policy, &servers).unwrap_or_default();
         // Going back concerns only what is about to move.
@@ -111,6 +117,18 @@ pub fn demand(snapshot: &Snapshot, policy: &Policy) -> Demand {
     }
     demand.skipped.retain(|image, _| !demand.needs.contains_key(image));
     demand
+}
+
+impl Demand {
+    /// Has the mirror get what followed tags name now, and whatever they are compared with.
+    pub fn include(&mut self, sightings: &Sightings) {
+        for (tag, watch) in self.watches.iter().filter(|(_, watch)| watch.mirrored) {
+            if let Some(need) = self.needs.get_mut(tag) {
+                need.running.extend(watch.ids.iter().cloned());
+                need.running.extend(sightings.get(tag).and_then(|seen| seen.digest.clone().ok()));
+            }
+        }
+    }
 }
 
 impl Want<'_> {
@@ -176,7 +194,7 @@ impl<'a> Wants<'a> {
         let reason = match &policy.to {
             _ if !policy.filter.admits([&source]) => return None,
             None => return Some(source),
-            _ if slot.image.as_ref() == Some(&source)
+            _ if entry.is_none_or(Entry::is_at_source)
                 && let Some(reason) = policy.objection(&source) =>
             {
                 reason

@@ -33,6 +33,7 @@ impl<'a> Pin<'a> {
         match slot.image.as_ref().and_then(Reference::digest) {
             Some(held)
                 if always
+                    && !subject.is_followed()
                     && workload.pod().is_none()
                     && workload.was_edited()
                     && !subject.is_rolled_back() =>

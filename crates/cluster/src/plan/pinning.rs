@@ -5,8 +5,11 @@ use jiff::Timestamp;
 use super::{Change, Code, Policy, Purpose, Reason, change::Moved};
 use crate::{
     Subject,
-    crd::{ImagePin, Revision},
-    workload::marks::Fallback,
+    crd::{ImagePin, ImagePinStatus, Revision},
+    workload::{
+        Slot,
+        marks::{Entries, Fallback},
+    },
 };
 
 /// Whether the pin must be written even though it has the right images: they were turned away, or
@@ -50,13 +53,19 @@ fn write(
         .revision()
         .ok_or(Code::MidRollout.because("its controller has yet to take up its template"))?;
     let mut status = snapshot.pin_of(workload).cloned().unwrap_or_default();
-    let mut images = status.images_of(&revision).cloned().unwrap_or_default();
+    let held = |slot: &Slot| Some((slot.key.clone(), subject.pinned(slot)?.clone()));
+    let mut images: Entries = workload.slots.iter().filter_map(held).collect();
     images.extend(moved.iter().map(|(slot, entry)| (slot.key.clone(), entry.clone())));
     status.previous = status.wanted.take().filter(|wanted| wanted.revision != revision).or(status.previous);
     (status.wanted, status.denied, status.fallback) = (Some(Revision { revision, images }), None, fallback);
 
-    let mut pin = ImagePin { status: Some(status), ..ImagePin::of(workload) };
+    Ok(Change::pinning(workload, policy, purpose, moved, with_status(subject, status)))
+}
+
+/// The subject's pin as it is to be written, over the version that was seen.
+pub(super) fn with_status(subject: &Subject<'_>, status: ImagePinStatus) -> ImagePin {
+    let mut pin = ImagePin { status: Some(status), ..ImagePin::of(subject.workload) };
     pin.metadata.resource_version =
-        snapshot.pin_named_for(&workload.id).and_then(|pin| pin.metadata.resource_version.clone());
-    Ok(Change::pinning(workload, policy, purpose, moved, pin))
+        subject.snapshot.pin_named_for(subject.id()).and_then(|pin| pin.metadata.resource_version.clone());
+    pin
 }

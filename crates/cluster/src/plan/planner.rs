@@ -12,13 +12,14 @@ use super::{
     pinning,
 };
 use crate::{
-    Kind, Snapshot, Subject, WorkloadId,
+    Kind, Snapshot, Strategy, Subject, WorkloadId,
     workload::{
         PullPolicy, Role, Slot, Status, Workload,
         marks::{self, Entry},
     },
 };
 
+#[expect(clippy::large_enum_variant, reason = "one is made at a time, and never stored")]
 pub(super) enum Verdict {
     /// None of its images is selected.
     Unconcerned,
@@ -140,6 +141,16 @@ pub(super) fn movable<'w, 'a>(
             .because("its containers have started or are about to, and a patch would restart them"));
     }
     guards::check(subject, policy, &servers.0)?;
+    let by_tag = subject
+        .root
+        .follow()
+        .is_some_and(|follow| follow.strategy.is_some_and(|named| named != Strategy::Pin));
+    if by_tag && !policy.admission && policy.to.is_some() && moving.iter().all(|want| want.mirrored.is_none())
+    {
+        return Err(Code::Unpinned.because(
+            "its longshore.io/cycle leaves the image field alone, and a move would pin it; use pin, or --rewrite admission",
+        ));
+    }
     // The old pods' digest would overrule the newest push, which is what the user is rolling out.
     let overtakes =
         |want: &&Want<'_>| want.slot.policy == PullPolicy::Always && matches!(want.pin, Pin::Running(_));

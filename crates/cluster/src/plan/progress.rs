@@ -88,7 +88,7 @@ pub(super) fn of<'a>(
 }
 
 /// Whether a rollout reaches `pod`: a StatefulSet leaves those below its partition.
-fn is_replaced(workload: &Workload, pod: &Workload) -> bool {
+pub(super) fn is_replaced(workload: &Workload, pod: &Workload) -> bool {
     let ordinal = pod.id.name.rsplit('-').next().and_then(|ordinal| ordinal.parse::<i64>().ok());
     let set = workload.replicas().filter(|_| workload.id.kind == Kind::StatefulSet);
     set.is_none_or(|set| set.rolling > 0 && ordinal >= Some(set.desired - set.rolling))

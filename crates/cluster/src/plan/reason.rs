@@ -33,6 +33,11 @@ pub enum Code {
     Contested,
     FellBack,
     CannotPull,
+    BadAnnotation,
+    CannotCycle,
+    DisruptionBudget,
+    Unpinned,
+    Rejected,
     Refused,
     Stuck,
     Halted,
@@ -64,6 +69,8 @@ impl Code {
                 | Denied
                 | Contested
                 | CannotPull
+                | BadAnnotation
+                | CannotCycle
                 | Refused
                 | Stuck
                 | Halted
@@ -84,6 +91,7 @@ impl Code {
                 | Started
                 | MidRollout
                 | FellBack
+                | Rejected
                 | Halted
         )
     }

@@ -18,7 +18,7 @@ pub use subject::Subject;
 
 use crate::{
     crd::{ImagePin, MirroredImage},
-    workload::{Kind, Labels, Workload, WorkloadId, labels, marks, text},
+    workload::{Follow, Kind, Labels, Workload, WorkloadId, labels, marks, text},
 };
 
 /// The part of a cluster that a command looks at.
@@ -30,6 +30,10 @@ pub struct Scope {
     pub namespace_labels: Option<Selector>,
     /// Whether to include what rewriting at admission rests on, which needs the CRDs.
     pub admission: bool,
+    /// Whether to include what following tags rests on.
+    pub following: bool,
+    /// Other annotations that mean `longshore.io/follow-tag`.
+    pub follow_aliases: Vec<String>,
 }
 
 /// What a snapshot is made of.
@@ -47,6 +51,12 @@ pub(crate) enum Resource {
 }
 
 impl Scope {
+    /// Whether Longshore can carry on, doing less, if `resource` cannot be listed.
+    pub(crate) fn can_do_without(&self, resource: Resource) -> bool {
+        !matches!(resource, Resource::Workload(_) | Resource::Record)
+            && (resource != Resource::Pin || !self.admission)
+    }
+
     /// Each resource, with the namespace to look in or `None` for all.
     pub(crate) fn resources(&self) -> Vec<(Resource, Option<&str>)> {
         use Resource::*;
@@ -55,7 +65,11 @@ impl Scope {
         let namespaced = Kind::ALL.map(Workload).into_iter().chain([Service, Ingress, Pin]);
         (namespaced.flat_map(|resource| namespaces.iter().map(move |namespace| (resource, *namespace))))
             .chain([Namespace, Node, Record, Policy, Webhook].map(|resource| (resource, None)))
-            .filter(|(resource, _)| self.admission || !matches!(resource, Pin | Record | Policy | Webhook))
+            .filter(|(resource, _)| match resource {
+                Pin => self.admission || self.following,
+                Record | Policy | Webhook => self.admission,
+                _ => true,
+            })
             .collect()
     }
 }
@@ -75,11 +89,6 @@ impl Resource {
         };
         ApiResource::from_gvk(&GroupVersionKind::gvk(group, "v1", kind))
     }
-
-    /// Whether Longshore can carry on, with fewer safeguards, if it cannot be listed.
-    pub(crate) fn is_optional(self) -> bool {
-        !matches!(self, Self::Workload(_) | Self::Pin | Self::Record)
-    }
 }
 
 /// A namespace, empty for cluster-wide objects, and a name.
@@ -97,7 +106,7 @@ struct Namespace {
 
 #[derive(Default)]
 pub struct Snapshot {
-    scope: Scope,
+    pub(crate) scope: Scope,
     workloads: BTreeMap<WorkloadId, Workload>,
     namespaces: BTreeMap<String, Namespace>,
     nodes: BTreeMap<String, Option<Platform>>,
@@ -119,6 +128,7 @@ impl Snapshot {
         match resource {
             Resource::Workload(kind) => {
                 let mut new = Workload::read(kind, object, now);
+                new.follow = Follow::read(kind, object, &self.scope.follow_aliases).map(Box::new);
                 let same = |old: &&Workload| old.uid == new.uid && old.has_template_of(&new);
                 new.seen_at = self.workloads.get(&new.id).filter(same).map_or(now, |old| old.seen_at);
                 self.workloads.insert(new.id.clone(), new);
@@ -224,11 +234,17 @@ impl Snapshot {
             Resource::Policy | Resource::Webhook => {
                 Some("an image is rewritten only where it has been tried")
             }
-            Resource::Workload(_) | Resource::Pin | Resource::Record => None,
+            Resource::Pin => Some("tags are not followed"),
+            Resource::Workload(_) | Resource::Record => None,
         };
         let describe =
             |r: &Resource| Some(format!("this account may not list {}, so {}", r.api().plural, cost(*r)?));
         self.hidden.iter().filter_map(describe).collect()
+    }
+
+    /// False if there is nowhere to keep track of a cycle.
+    pub(crate) fn can_follow(&self) -> bool {
+        self.scope.following && !self.hidden.contains(&Resource::Pin)
     }
 
     pub(crate) fn platform_of(&self, pod: &Workload) -> Option<&Platform> {

@@ -166,10 +166,17 @@ impl<'a> Subject<'a> {
         pods
     }
 
-    /// What the root's `ImagePin` gives pods for `slot`.
+    /// What the webhook gives pods for `slot`, from the root's `ImagePin`. A followed workload
+    /// keeps its digest through a change of template, since only a cycle can be rolled back.
     pub(crate) fn pinned(&self, slot: &Slot) -> Option<&'a Entry> {
-        let images = self.snapshot.pin_of(self.root)?.images_of(&self.revision()?)?;
+        let pin = self.snapshot.pin_of(self.root).filter(|_| self.snapshot.scope.admission)?;
+        let images =
+            if self.is_followed() { &pin.wanted.as_ref()?.images } else { pin.images_of(&self.revision()?)? };
         images.get(&slot.key).filter(|entry| entry.original == slot.text)
+    }
+
+    pub(crate) fn is_followed(&self) -> bool {
+        self.root.follow().is_some() && self.snapshot.can_follow()
     }
 
     pub(crate) fn is_skipped(&self) -> bool {

@@ -10,6 +10,8 @@ use serde::{Deserialize, Serialize};
 pub(crate) const SKIP: &str = "longshore.io/skip";
 pub(crate) const RECORD: &str = "longshore.io/original-images";
 pub(crate) const HALT: &str = "longshore.io/halted";
+/// As `kubectl rollout restart` writes it, so that GitOps tools pass over it.
+pub(crate) const RESTARTED: &str = "kubectl.kubernetes.io/restartedAt";
 /// On a pod that is only being tried, by a dry run.
 pub(crate) const TRIAL: &str = "longshore.io/trial";
 

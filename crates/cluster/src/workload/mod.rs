@@ -1,11 +1,14 @@
 //! One model for every kind that runs images. It keeps only the fields that decisions use.
 
+mod follow;
 mod kind;
 pub(crate) mod marks;
 mod read;
 
 use std::{collections::BTreeMap, fmt};
 
+pub(crate) use follow::Follow;
+pub use follow::Strategy;
 use jiff::Timestamp;
 pub use kind::Kind;
 pub(crate) use kind::{Role, is_placeholder};
@@ -42,6 +45,10 @@ pub(crate) struct Workload {
     pub terminating: bool,
     pub annotated: bool,
     pub skip: bool,
+    /// Set by the snapshot, which knows under what other keys it may be.
+    pub follow: Option<Box<Result<Follow, String>>>,
+    /// `None` if its pod template has no annotations, and otherwise when it was last restarted.
+    pub restarted: Option<Timestamp>,
     /// `Err` if the annotation is there and cannot be read.
     pub record: Result<Option<Box<Record>>, String>,
     pub halt: Option<Box<Halt>>,
@@ -110,6 +117,8 @@ pub(crate) enum State {
 pub(crate) struct Pod {
     pub node: Option<String>,
     pub created: Timestamp,
+    /// `None` while it is not ready.
+    pub ready_since: Option<Timestamp>,
     pub pending: bool,
     pub finished: bool,
     pub unschedulable: bool,
@@ -134,6 +143,12 @@ pub(crate) struct Replicas {
 impl Slot {
     pub(crate) fn has_started(&self) -> bool {
         matches!(self.status, Status::Started(_))
+    }
+
+    /// What a pod runs here: the digest that it names, or else the one that its runtime reports.
+    pub(crate) fn runs(&self) -> Option<&Digest> {
+        let reported = if let Status::Started(id) = &self.status { id.as_ref() } else { None };
+        self.image.as_ref()?.digest().or(reported)
     }
 
     pub(crate) fn is_in(&self, mirror: &Prefix) -> bool {
@@ -179,6 +194,10 @@ impl Workload {
 
     pub(crate) fn pod_labels(&self) -> &Labels {
         if self.id.kind == Kind::Pod { &self.labels } else { &self.template_labels }
+    }
+
+    pub(crate) fn follow(&self) -> Option<&Follow> {
+        self.follow.as_deref()?.as_ref().ok()
     }
 
     /// Whether one of a pod's main containers has started.

@@ -53,6 +53,10 @@ impl Workload {
             terminating: !metadata["deletionTimestamp"].is_null(),
             annotated: annotations.as_object().is_some_and(|annotations| !annotations.is_empty()),
             skip: skips(object) || skips(template),
+            follow: None,
+            restarted: (template["metadata"]["annotations"].as_object().filter(|all| !all.is_empty())).map(
+                |all| all.get(marks::RESTARTED).and_then(|at| text(at).parse().ok()).unwrap_or_default(),
+            ),
             record: annotations[marks::RECORD]
                 .as_str()
                 .map(|text| Record::parse(text).map(Box::new))
@@ -193,6 +197,9 @@ fn pod(object: &Value) -> Pod {
     Pod {
         node: object["spec"]["nodeName"].as_str().filter(|name| !name.is_empty()).map(Into::into),
         created: text(&metadata["creationTimestamp"]).parse().unwrap_or_default(),
+        ready_since: (items(&status["conditions"]).iter())
+            .find(|condition| condition["type"] == "Ready" && condition["status"] == "True")
+            .map(|ready| text(&ready["lastTransitionTime"]).parse().unwrap_or_default()),
         pending: status["phase"] == "Pending",
         finished: matches!(text(&status["phase"]), "Succeeded" | "Failed"),
         unschedulable: items(&status["conditions"]).iter().any(refused),

@@ -4,6 +4,7 @@
 //! last. So it may be cancelled at any point: whatever has a name is whole.
 
 mod blobs;
+mod describe;
 mod progress;
 mod signatures;
 mod tree;

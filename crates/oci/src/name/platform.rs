@@ -3,7 +3,7 @@ use std::{fmt, str::FromStr};
 use crate::{Error, Result};
 
 /// An operating system and architecture, such as `linux/arm/v7`.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Platform {
     os: String,
     architecture: String,

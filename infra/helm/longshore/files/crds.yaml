@@ -342,7 +342,9 @@ spec:
     name: v1alpha1
     schema:
       openAPIV3Schema:
-        description: The digests that one workload's pods are given as they are made.
+        description: >-
+          One workload's wanted, previous and rejected digests, where its spec cannot
+          hold them.
         properties:
           spec:
             properties:
@@ -446,6 +448,187 @@ spec:
                 - count
                 - reason
                 - until
+                type: object
+              following:
+                description: For a workload that follows its tags, in any mode.
+                nullable: true
+                properties:
+                  cycle:
+                    description: The one in progress, or else the last.
+                    nullable: true
+                    properties:
+                      at:
+                        description: When that phase began.
+                        format: date-time
+                        type: string
+                      images:
+                        additionalProperties:
+                          properties:
+                            back:
+                              description: What a rollback returns to.
+                              nullable: true
+                              properties:
+                                mirrored:
+                                  description: "What runs in its place: a digest in the mirror or, after a fallback, at the source."
+                                  maxLength: 1024
+                                  minLength: 1
+                                  type: string
+                                original:
+                                  description: Exactly as the user wrote it.
+                                  type: string
+                                sourceDigest:
+                                  description: The source's digest, if the mirror's copy has fewer platforms and so another.
+                                  maxLength: 1024
+                                  minLength: 1
+                                  nullable: true
+                                  type: string
+                              required:
+                              - mirrored
+                              - original
+                              type: object
+                            digest:
+                              description: What the tag names at its source.
+                              maxLength: 1024
+                              minLength: 1
+                              type: string
+                            place:
+                              description: What decides the digest of a new pod.
+                              enum:
+                              - Spec
+                              - Pin
+                              - Tag
+                              type: string
+                            stale:
+                              description: What the stale pods said that they ran.
+                              items:
+                                maxLength: 1024
+                                minLength: 1
+                                type: string
+                              type: array
+                            to:
+                              description: One image, and what stands in for it.
+                              properties:
+                                mirrored:
+                                  description: "What runs in its place: a digest in the mirror or, after a fallback, at the source."
+                                  maxLength: 1024
+                                  minLength: 1
+                                  type: string
+                                original:
+                                  description: Exactly as the user wrote it.
+                                  type: string
+                                sourceDigest:
+                                  description: The source's digest, if the mirror's copy has fewer platforms and so another.
+                                  maxLength: 1024
+                                  minLength: 1
+                                  nullable: true
+                                  type: string
+                              required:
+                              - mirrored
+                              - original
+                              type: object
+                          required:
+                          - digest
+                          - place
+                          - stale
+                          - to
+                          type: object
+                        description: By container.
+                        type: object
+                      newestPod:
+                        description: When the newest pod had been made then, by the API server's clock.
+                        format: date-time
+                        type: string
+                      phase:
+                        enum:
+                        - Rolling
+                        - RollingBack
+                        - Ended
+                        type: string
+                      ready:
+                        description: How many pods were ready before, and so must be afterwards.
+                        format: int64
+                        type: integer
+                      strategy:
+                        description: How a new push reaches the pods.
+                        enum:
+                        - pin
+                        - restart
+                        - evict
+                        type: string
+                      template:
+                        description: The fingerprint of the template before.
+                        type: string
+                      tries:
+                        description: How often this push has been begun on that template.
+                        format: uint32
+                        minimum: 0.0
+                        type: integer
+                    required:
+                    - at
+                    - images
+                    - newestPod
+                    - phase
+                    - ready
+                    - strategy
+                    - template
+                    - tries
+                    type: object
+                  history:
+                    description: The newest is first.
+                    items:
+                      description: How a cycle ended.
+                      properties:
+                        at:
+                          format: date-time
+                          type: string
+                        message:
+                          type: string
+                        result:
+                          enum:
+                          - Cycled
+                          - RolledBack
+                          - CycleFailed
+                          type: string
+                      required:
+                      - at
+                      - message
+                      - result
+                      type: object
+                    type: array
+                  rejected:
+                    description: Pushes that failed, and are not tried again. The newest is first.
+                    items:
+                      maxLength: 1024
+                      minLength: 1
+                      type: string
+                    type: array
+                  tags:
+                    additionalProperties:
+                      description: What a registry last said of a tag.
+                      properties:
+                        available:
+                          maxLength: 1024
+                          minLength: 1
+                          nullable: true
+                          type: string
+                        error:
+                          nullable: true
+                          type: string
+                        image:
+                          maxLength: 1024
+                          minLength: 1
+                          type: string
+                        since:
+                          description: When it first said so. A check that finds the same is not written.
+                          format: date-time
+                          type: string
+                      required:
+                      - image
+                      - since
+                      type: object
+                    default: {}
+                    description: By container.
+                    type: object
                 type: object
               observedGeneration:
                 format: int64

@@ -43,6 +43,8 @@ window:
   {{- end }}
 {{- end }}
 
+no-follow: {{ not .Values.follow.enabled }}
+follow-annotation: {{ toJson .Values.follow.annotations }}
 task-queue: {{ .Values.aws.taskQueue | quote }}
 completion-queue: {{ .Values.aws.completionQueue | quote }}
 insecure-registry: {{ toJson .Values.registries.insecure }}

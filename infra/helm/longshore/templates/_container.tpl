@@ -11,6 +11,11 @@ env:
   - name: DOCKER_CONFIG
     value: /etc/longshore/docker
   {{- end }}
+  {{- with .Values.follow.notifySecret }}
+  - name: LONGSHORE_NOTIFY_URL
+    valueFrom:
+      secretKeyRef: {name: {{ quote . }}, key: url}
+  {{- end }}
   {{- $proxy := .Values.proxy }}
   {{- range $name, $value := dict "AWS_REGION" .Values.aws.region "HTTP_PROXY" $proxy.http "HTTPS_PROXY" $proxy.https "NO_PROXY" $proxy.noProxy }}
   {{- if $value }}

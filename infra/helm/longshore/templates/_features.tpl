@@ -10,7 +10,7 @@
 {{- end }}
 
 {{- define "longshore.trial" -}}
-{{- if and (include "longshore.moves" .) .Values.mirror.trial }}true{{ end -}}
+{{- if and (or (include "longshore.moves" .) .Values.follow.enabled) .Values.mirror.trial }}true{{ end -}}
 {{- end }}
 
 {{- define "longshore.admission" -}}

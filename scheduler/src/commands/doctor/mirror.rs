@@ -61,8 +61,8 @@ pub(super) async fn access(
     if run.queues.are_set() && !run.copying.registries.mirror_private {
         return match known {
             None => Check::ok(NAME, format!("{to} answers, and has no image yet to read")),
-            Some(copy) => match executor.confirm(&copy, &[]).await {
-                Ok(()) => Check::ok(NAME, format!("{to} can be read, and the stack does the pushing")),
+            Some(copy) => match executor.look_up(&copy, &[]).await {
+                Ok(_) => Check::ok(NAME, format!("{to} can be read, and the stack does the pushing")),
                 Err(error) => Check::failed(NAME, error, fix),
             },
         };

@@ -44,6 +44,7 @@ async fn examine(cluster: &Cluster, run: &mut Run) -> anyhow::Result<Vec<Check>>
     if let Some(found) = schedulers.first().filter(|_| run.to.is_none()) {
         (run.to, run.rewrite, run.serving.instance) =
             (found.state.mirror.clone(), found.state.rewrite, found.name.clone());
+        run.following.no_follow = found.state.follows.is_none();
     }
     let records = cluster.records().list().await;
     let mut checks = vec![
@@ -65,10 +66,8 @@ async fn examine(cluster: &Cluster, run: &mut Run) -> anyhow::Result<Vec<Check>>
         record.spec.to == *to && record.current_status().is_some_and(|status| status.unused_since.is_none())
     };
     let records: Vec<_> = records.unwrap_or_default().into_iter().filter(in_use).collect();
-    let (policy, executor) = (run.policy(to, cluster.namespace()), run.copying.executor(Some(cluster))?);
-    let live =
-        async { cluster.observe(&cluster.reachable(run.selection.scope(run.is_admission())).await?).await }
-            .await;
+    let (policy, executor) = (run.policy(cluster.namespace()), run.copying.executor(Some(cluster))?);
+    let live = async { cluster.observe(&cluster.reachable(run.scope()).await?).await }.await;
     let mut gate = Gate::new(policy.clone(), run.moving.limits(), Timestamp::MIN);
     let halted = live.as_ref().ok().and_then(|live| {
         live.read(|snapshot| gate.decide(snapshot, &Default::default(), Timestamp::now()).halted)

@@ -74,13 +74,21 @@ fn needed(run: &Run, own_namespace: &str) -> Vec<Permission> {
     if run.copying.registries.mirror_private {
         need(&["get"], &["secrets", "serviceaccounts"], &selected, None);
     }
+    let follows = !run.following.no_follow;
+    if follows || run.is_admission() {
+        need(KEEP, &["imagepins.longshore.io"], &selected, None);
+        need(&["update"], &["imagepins.longshore.io/status"], &selected, None);
+    }
+    if follows {
+        need(&["patch"], &PATCHED[..3], &selected, None);
+        need(&["create"], &["pods/eviction"], &selected, None);
+    }
     match run.rewrite {
-        Rewrite::Off => return needed,
+        Rewrite::Off if !follows => return needed,
+        Rewrite::Off => {}
         Rewrite::Patch => need(&["patch"], &PATCHED, &selected, None),
         Rewrite::Admission => {
             need(&["patch"], &["pods"], &selected, None);
-            need(KEEP, &["imagepins.longshore.io"], &selected, None);
-            need(&["update"], &["imagepins.longshore.io/status"], &selected, None);
             need(READ, &["validatingadmissionpolicies.admissionregistration.k8s.io"], &everywhere, None);
             need(READ, &["validatingwebhookconfigurations.admissionregistration.k8s.io"], &everywhere, None);
         }

@@ -12,6 +12,8 @@ use longshore_tasks::{
     Completion, Delivery, Notice, Phase, Queue, Replicate, Retries, Signal, TaskId, TaskStatus,
 };
 
+use crate::controllers::beat;
+
 pub(super) struct Rules<'a> {
     pub to: &'a Prefix,
     pub retries: &'a Retries,
@@ -21,17 +23,6 @@ pub(super) struct Rules<'a> {
     pub started: Timestamp,
     /// Whether there is an SQS queue to send to.
     pub has_sqs: bool,
-}
-
-impl Rules<'_> {
-    /// Each image has its own moment in every interval, so that looks are spread out, and a
-    /// restart neither puts them off nor brings them all on at once.
-    fn next_refresh(&self, source: &Reference, memory: &Memory) -> Timestamp {
-        let period = i64::try_from(self.refresh.as_millis()).unwrap_or(i64::MAX).max(1);
-        let moment = i64::from_str_radix(&Digest::of(source.to_string()).hex()[..12], 16).unwrap_or_default();
-        let last = memory.current.began.max(self.started);
-        last + SignedDuration::from_millis(period - (last.as_millisecond() - moment).rem_euclid(period))
-    }
 }
 
 /// One try at finding out about an image, by a probe or a task.
@@ -118,7 +109,9 @@ pub(super) fn next(
     };
     let Some(mut task) = status.task.take_if(|task| !matches!(task.phase, Phase::Done | Phase::Failed))
     else {
-        return at_rest(&status, need, memory, rules, rules.next_refresh(&record.spec.source, memory), now);
+        let refresh =
+            beat::after(memory.current.began.max(rules.started), &record.spec.source, rules.refresh);
+        return at_rest(&status, need, memory, rules, refresh, now);
     };
     if !rules.has_sqs {
         task.queue = Queue::InProcess;

@@ -1,4 +1,4 @@
-//! Turns the cluster into needs, and facts into moves.
+//! Turns the cluster into needs, and facts into moves and cycles.
 
 mod sources;
 mod told;
@@ -7,16 +7,16 @@ use std::{sync::Arc, time::Duration};
 
 use longshore_cluster::{
     api::Live,
-    plan::{self, Conditions, Demand, Gate, Knowledge, Policy, Round, Step},
+    plan::{self, Conditions, Demand, Gate, Knowledge, Policy, Round, Sightings, Step},
 };
 use longshore_tasks::Executor;
 use sources::Sources;
 use tokio::{sync::watch, time::sleep};
 use told::Told;
 
-use super::Needs;
+use super::{Needs, Watches};
 use crate::{
-    daemon::{METRICS, State},
+    daemon::{METRICS, Notifier, State},
     mover::{Mover, TICK},
 };
 
@@ -32,6 +32,15 @@ pub(crate) struct Controller<'a> {
     pub policy: &'a Policy,
     pub executor: &'a Arc<Executor>,
     pub state: &'a watch::Sender<State>,
+    pub notifier: &'a Notifier,
+}
+
+/// To and from the other controllers.
+pub(crate) struct Links {
+    pub needs: watch::Sender<Needs>,
+    pub facts: watch::Receiver<Knowledge>,
+    pub watches: watch::Sender<Watches>,
+    pub sightings: watch::Receiver<Arc<Sightings>>,
 }
 
 impl Controller<'_> {
@@ -43,47 +52,50 @@ impl Controller<'_> {
         self.state.borrow().mirror_down.is_some()
     }
 
-    /// With no gate, workloads are only observed.
-    pub(crate) async fn run(
-        self,
-        gate: Option<Gate>,
-        wanted: watch::Sender<Needs>,
-        mut facts: watch::Receiver<Knowledge>,
-    ) {
-        let (mut changes, mut told, mut sources) = (self.live.changes(), Told::default(), Sources::default());
-        let mut state = self.state.subscribe();
-        let mut mover = gate.map(|gate| Mover::new(self.live, gate));
-        mover.iter().for_each(Mover::warn_of_limits);
+    pub(crate) async fn run(self, gate: Gate, mut links: Links) {
+        let (mut changes, mut state) = (self.live.changes(), self.state.subscribe());
+        let (mut mover, mut told, mut sources) =
+            (Mover::new(self.live, gate), Told::default(), Sources::default());
+        mover.warn_of_limits();
         loop {
-            let Demand { needs, fallbacks, .. } = demand(self.live, self.policy);
-            let mut busy = !fallbacks.is_empty();
-            wanted.send_if_modified(|old| std::mem::replace(old, needs) != *old);
-            if let Some(mover) = &mut mover {
-                let State { paused, mirror_down, next_window, .. } = state.borrow_and_update().clone();
-                mover.gate.conditions = Conditions {
-                    paused,
-                    mirror_down: mirror_down.is_some(),
-                    outside_window: next_window.is_some(),
-                    sources: sources.poll(self.executor, fallbacks),
-                };
-                let round = mover.look(&facts.borrow_and_update());
-                if !mover.gate.conditions.mirror_down && self.is_outage(&round).await {
-                    continue;
-                }
-                METRICS.round(&round);
-                mover.act(&round).await.into_iter().for_each(|step| METRICS.step(step));
-                busy |= told.update(self.live, &round).await || round.is_busy();
+            let (mut demand, sightings) =
+                (demand(self.live, self.policy), links.sightings.borrow_and_update().clone());
+            demand.include(&sightings);
+            let Demand { needs, fallbacks, watches, .. } = demand;
+            links.needs.send_if_modified(|old| std::mem::replace(old, needs) != *old);
+            links.watches.send_if_modified(|old| std::mem::replace(old, watches) != *old);
+
+            let (failing, State { paused, mirror_down, next_window, .. }) =
+                (!fallbacks.is_empty(), state.borrow_and_update().clone());
+            mover.gate.conditions = Conditions {
+                paused,
+                mirror_down: mirror_down.is_some(),
+                outside_window: next_window.is_some(),
+                sources: sources.poll(self.executor, fallbacks),
+                sightings,
+            };
+            let round = mover.look(&links.facts.borrow_and_update());
+            if mirror_down.is_none() && self.is_outage(&round).await {
+                continue;
             }
+            METRICS.round(&round);
+            for step in mover.act(&round).await {
+                METRICS.step(step);
+                if let Step::Follow(turn) = step
+                    && let Some(news) = &turn.news
+                {
+                    self.notifier.tell(&turn.workload, news);
+                }
+            }
+            let busy = told.update(self.live, &round).await || round.is_busy() || failing;
             tokio::select! {
                 _ = changes.changed() => {}
-                _ = facts.changed(), if mover.is_some() => {}
-                _ = state.changed(), if mover.is_some() => {}
+                _ = state.changed() => {}
+                Ok(()) = links.facts.changed() => {}
+                Ok(()) = links.sightings.changed() => {}
                 () = sleep(if busy { TICK } else { IDLE_TICK }) => {}
             }
-            match &mover {
-                Some(mover) => mover.rest().await,
-                None => sleep(TICK).await,
-            }
+            mover.rest().await;
         }
     }
 }

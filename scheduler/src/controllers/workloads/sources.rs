@@ -43,7 +43,7 @@ impl Sources {
                 self.asked.insert(image.clone(), None);
                 let executor = executor.clone();
                 self.asking.spawn(async move {
-                    let answer = executor.confirm(&image, &Vec::from_iter(secrets)).await;
+                    let answer = executor.look_up(&image, &Vec::from_iter(secrets)).await.map(drop);
                     (image, answer.map_err(|error| error.to_string()))
                 });
             }

@@ -1,4 +1,4 @@
-//! Says why a workload is not moved, once.
+//! Says why a workload is not moved or not cycled, once.
 
 use std::collections::BTreeMap;
 
@@ -16,8 +16,14 @@ const EVENTS_PER_PASS: usize = 20;
 /// What has been said already, so that each thing is said once.
 #[derive(Default)]
 pub(super) struct Told {
-    reasons: BTreeMap<WorkloadId, Reason>,
+    reasons: BTreeMap<(WorkloadId, About), Reason>,
     halted_by: Option<WorkloadId>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum About {
+    Moving,
+    Following,
 }
 
 impl Told {
@@ -31,27 +37,36 @@ impl Told {
         }
         self.halted_by = halted_by;
 
-        self.reasons.retain(|id, _| {
-            matches!(round.standings.get(id), Some(Standing::Left(_) | Standing::Waiting(_)))
-        });
-        let news = round.standings.iter().filter_map(|(id, standing)| match standing {
-            Standing::Left(reason) if !reason.code.is_routine() && self.reasons.get(id) != Some(reason) => {
-                Some((id, reason))
+        // A reason is kept through the retry of a step, so that the same refusal is no news.
+        let tries = |id: &WorkloadId| round.steps.iter().any(|step| step.workload() == id);
+        self.reasons.retain(|(id, about), _| match about {
+            About::Moving => {
+                matches!(round.standings.get(id), Some(Standing::Left(_) | Standing::Waiting(_))) || tries(id)
             }
+            About::Following => round.cannot_follow.contains_key(id) || tries(id),
+        });
+        let left = round.standings.iter().filter_map(|(id, standing)| match standing {
+            Standing::Left(reason) => Some(((id.clone(), About::Moving), reason)),
             _ => None,
         });
-        let news: Vec<_> = news.take(EVENTS_PER_PASS).collect();
-        for (id, reason) in &news {
-            let note = Note {
-                warning: reason.code.is_failure(),
-                reason: format!("{:?}", reason.code),
-                message: match reason.code {
-                    Code::CannotPull => reason.to_string(),
-                    _ => format!("not moved: {reason}"),
-                },
+        let unfollowed =
+            round.cannot_follow.iter().map(|(id, reason)| ((id.clone(), About::Following), reason));
+        let is_news =
+            |(key, reason): &(_, &Reason)| !reason.code.is_routine() && self.reasons.get(key) != Some(reason);
+        let news: Vec<_> = left.chain(unfollowed).filter(is_news).take(EVENTS_PER_PASS).collect();
+        for (key @ (id, about), reason) in &news {
+            let message = match (about, reason.code) {
+                (_, Code::CannotPull) => reason.to_string(),
+                (About::Moving, _) => format!("not moved: {reason}"),
+                (About::Following, _) => format!("not cycled: {reason}"),
             };
-            announce(live, id, note).await;
-            self.reasons.insert((*id).clone(), (*reason).clone());
+            announce(
+                live,
+                id,
+                Note { warning: reason.code.is_failure(), reason: format!("{:?}", reason.code), message },
+            )
+            .await;
+            self.reasons.insert(key.clone(), (*reason).clone());
         }
         news.len() == EVENTS_PER_PASS
     }

@@ -8,6 +8,7 @@ const GENERATION: &str = "deprecated.daemonset.template.generation";
 /// The DaemonSet `web`, and a record of its image.
 fn cluster() -> Paper {
     let (mut paper, mut web) = (Paper::new(), daemon_set("web", SOURCE));
+    paper.snapshot.scope.admission = true;
     web["metadata"]["annotations"] = json!({GENERATION: "1"});
     paper.put(Kind::DaemonSet, &web);
     record(&mut paper, |_| ());

@@ -2,6 +2,7 @@
 
 mod admission;
 mod fallback;
+mod follow;
 mod gate;
 mod guards;
 mod pins;

@@ -59,6 +59,15 @@ spec:
             summary: Workloads could not pull from the mirror, and are back on their source.
             description: >-
               `{{ $run }} status` names them. Check that nodes can reach the mirror and log in to it.
+        {{- if .Values.follow.enabled }}
+        - alert: LongshorePushFailed
+          expr: sum(increase(longshore_cycles_total{ {{- $ours }}, result!="cycled"}[1h])) > 0
+          labels: {{ $labels }}
+          annotations:
+            summary: A push to a followed tag did not become ready, and was rolled back or stopped.
+            description: >-
+              `{{ $run }} status` names the workload. Push a build that works.
+        {{- end }}
         {{- if include "longshore.ownCertificate" . }}
         # It is renewed with 30 days left.
         - alert: LongshoreCertificateExpiring

@@ -38,7 +38,18 @@ rules:
     resources: [replicationcontrollers]
     verbs: [patch]
   {{- end }}
-  {{- if include "longshore.admission" . }}
+  {{- if .Values.follow.enabled }}
+  - apiGroups: [apps]
+    resources: [deployments, statefulsets, daemonsets]
+    verbs: [patch]
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [delete]
+  - apiGroups: [""]
+    resources: [pods/eviction]
+    verbs: [create]
+  {{- end }}
+  {{- if or (include "longshore.admission" .) .Values.follow.enabled }}
   - apiGroups: [longshore.io]
     resources: [imagepins]
     verbs: [get, watch, create, update, delete]
@@ -52,7 +63,7 @@ rules:
     resources: [pods]
     verbs: [create]
   {{- end }}
-  {{- if .Values.mirror.private }}
+  {{- if or .Values.mirror.private (and .Values.follow.enabled .Values.follow.pullSecrets) }}
   - apiGroups: [""]
     resources: [secrets, serviceaccounts]
     verbs: [get]

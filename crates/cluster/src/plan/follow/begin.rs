@@ -1,0 +1,222 @@
+//! Whether a push is news to a workload, and the cycle that would deliver it.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use jiff::Timestamp;
+use longshore_oci::{Digest, Image, Platform};
+use longshore_tasks::Replica;
+
+use super::{
+    Findings, Follower, News, Sighting, Tagged, Turn, created,
+    freshness::{self, Freshness},
+    is_ready,
+};
+use crate::{
+    Strategy,
+    crd::{Cycle, Ending, Phase, Place, Seen, Swap},
+    plan::{Change, Code, Reason, needs::Want, pin::Pin, planner::to_mirror, progress},
+    workload::{
+        PullPolicy,
+        marks::{Entry, Images},
+    },
+};
+
+/// A write may lose a race, but what is undone this often is being undone on purpose.
+const TRIES: u32 = 3;
+
+impl Follower<'_> {
+    /// Keeps the pin's account of the tags true. Only a change is written.
+    pub(in crate::plan) fn take_note(&self, findings: Findings<'_>) -> Option<Turn> {
+        let (stored, mut tags) = (self.stored().map(|stored| &stored.tags), BTreeMap::new());
+        for tag in &self.tags {
+            let old =
+                stored.and_then(|stored| stored.get(&tag.slot.key)).filter(|old| old.image == tag.source);
+            let seen = findings.sightings.get(&tag.source).map(|Sighting { checked, digest, .. }| {
+                let available = digest.clone().ok().or_else(|| old?.available.clone());
+                Seen { image: tag.source.clone(), available, error: digest.clone().err(), since: *checked }
+            });
+            let differs = |new: &Seen| {
+                old.is_none_or(|old| {
+                    old.available != new.available || old.error.is_some() != new.error.is_some()
+                })
+            };
+            tags.extend(seen.filter(differs).or(old.cloned()).map(|seen| (tag.slot.key.clone(), seen)));
+        }
+        (stored.unwrap_or(&BTreeMap::new()) != &tags).then(|| self.storing(|stored| stored.tags = tags))
+    }
+
+    /// Why no push could be delivered, whether or not there is one.
+    pub(in crate::plan) fn obstacle(&self) -> Option<Reason> {
+        let cached = |tag: &&Tagged<'_>| tag.place == Place::Tag && tag.slot.policy != PullPolicy::Always;
+        let problem = match self.tags.iter().find(cached) {
+            Some(tag) => format!(
+                "a new pod would reuse its node's copy of {}; set imagePullPolicy: Always, or longshore.io/cycle: pin",
+                tag.source
+            ),
+            None if self.strategy != Strategy::Evict && self.replicas.rolling == 0 && self.replicas.desired > 0 => {
+                "it is paused, partitioned or OnDelete, so no rollout would start; set longshore.io/cycle: evict".into()
+            }
+            None => return None,
+        };
+        Some(Code::CannotCycle.because(problem))
+    }
+
+    /// `None` while its pods run what their tags name, or that is not known.
+    pub(in crate::plan) fn begin(
+        &self,
+        findings: Findings<'_>,
+        now: Timestamp,
+    ) -> Result<Option<Turn>, Reason> {
+        self.obstacle().map_or(Ok(()), Err)?;
+        let (workload, stored) = (self.subject.workload, self.stored().cloned().unwrap_or_default());
+        let (mut images, mut rejected) = (BTreeMap::new(), None);
+        for tag in &self.tags {
+            let Some(sighting @ Sighting { digest: Ok(digest), .. }) = findings.sightings.get(&tag.source)
+            else {
+                continue;
+            };
+            if !stored.rejected.contains(digest) {
+                images.extend(
+                    self.swap(tag, sighting, digest, findings)?.map(|swap| (tag.slot.key.clone(), swap)),
+                );
+                continue;
+            }
+            let reason = Code::Rejected.because(format!(
+                "{} at {} has failed here, so it waits for the next push",
+                tag.source,
+                digest.short()
+            ));
+            // Any new pod would pull it.
+            if tag.place == Place::Tag {
+                return Err(reason);
+            }
+            rejected = Some(reason);
+        }
+        // A rollout that a bad push left unfinished must not keep out the next. Any other is the user's.
+        let wrecked = stored.history.first().is_some_and(|last| last.result == Ending::CycleFailed)
+            || self.replicas.available == 0;
+        if images.is_empty() || !self.replicas.observed || !(self.replicas.is_updated() || wrecked) {
+            return rejected.map_or(Ok(None), Err);
+        }
+        let template = workload.fingerprint(&Images::new());
+        let digests = |images: &BTreeMap<String, Swap>| {
+            images.values().map(|swap| swap.digest.clone()).collect::<Vec<_>>()
+        };
+        let repeat = stored
+            .cycle
+            .filter(|last| last.template == template && digests(&last.images) == digests(&images));
+        let tries = repeat.map_or(0, |last| last.tries);
+        if tries >= TRIES {
+            return Err(Code::Contested.because(
+                "something keeps undoing its cycle, so it waits for the next push; with GitOps, set longshore.io/cycle: evict",
+            ));
+        }
+        let ready =
+            self.subject.pods.iter().filter(|pod| is_ready(pod)).count().try_into().unwrap_or(i64::MAX);
+        let (strategy, newest_pod) = (self.strategy, self.newest_pod());
+        Ok(Some(self.beginning(Cycle {
+            phase: Phase::Rolling,
+            at: now,
+            newest_pod,
+            strategy,
+            ready,
+            template,
+            tries: tries + 1,
+            images,
+        })))
+    }
+
+    pub(super) fn newest_pod(&self) -> Timestamp {
+        self.subject.pods.iter().map(|pod| created(pod)).max().unwrap_or_default()
+    }
+
+    fn beginning(&self, cycle: Cycle) -> Turn {
+        let workload = self.subject.workload;
+        let stored = self.storing(|stored| stored.cycle = Some(cycle.clone()));
+        let mut turn = self.aiming(stored, &cycle, |swap| Some(&swap.to));
+        if turn.change.is_none() && cycle.strategy != Strategy::Evict {
+            turn.change = Some(Change::restarting(workload, cycle.at));
+        }
+        let named = self.images(&cycle, &[Place::Spec, Place::Pin], |swap| Some(&swap.to));
+        Turn {
+            tried: Some(Change::cycling(workload, self.policy, named)),
+            news: Some(News::of(&cycle, None, "is being delivered")),
+            ..turn
+        }
+    }
+
+    fn swap(
+        &self,
+        tag: &Tagged<'_>,
+        sighting: &Sighting,
+        digest: &Digest,
+        findings: Findings<'_>,
+    ) -> Result<Option<Swap>, Reason> {
+        // For a mirrored tag, this waits for the copy's completion.
+        let Some((builds, pushed)) =
+            self.builds(tag, findings).and_then(|builds| Some((builds, builds.find(digest)?)))
+        else {
+            return Ok(None);
+        };
+        let stale = self.stale(tag, sighting, pushed, builds)?;
+        let Some(first) = stale.first() else { return Ok(None) };
+        let (source, original) = (&tag.source, tag.held.map_or(&tag.slot.text, |held| &held.original));
+        let to = match (&self.policy.to, findings.mirror.get(source)) {
+            (Some(to), Some(facts)) if self.is_mirrored(tag) => {
+                let want =
+                    Want { slot: tag.slot, source: source.clone(), pin: Pin::Exact(digest), mirrored: None };
+                to_mirror(self.subject, &want, to, facts, &mut Vec::new())?
+                    .map(|entry| Entry { original: original.clone(), ..entry })
+            }
+            _ => Some(Entry {
+                original: original.clone(),
+                mirrored: source.pinned_in(source.repository().clone(), digest.clone()),
+                source_digest: None,
+            }),
+        };
+        let Some(to) = to else { return Ok(None) };
+        let before = |old: &Image| Entry {
+            mirrored: source.pinned_in(to.mirrored.repository().clone(), old.digest.clone()),
+            source_digest: Some(old.source_digest.clone()).filter(|digest| *digest != old.digest),
+            ..to.clone()
+        };
+        // Only what has just been seen to be there, and for every platform, is a way back.
+        let held = tag.held.and_then(|held| held.mirrored.digest()).filter(|held| stale.contains(held));
+        let back = builds.find(held.unwrap_or(first)).map(before);
+        Ok(Some(Swap { place: tag.place, digest: digest.clone(), to, back, stale }))
+    }
+
+    /// What its ready pods run that `pushed` would change.
+    fn stale(
+        &self,
+        tag: &Tagged<'_>,
+        sighting: &Sighting,
+        pushed: &Image,
+        builds: &Replica,
+    ) -> Result<BTreeSet<Digest>, Reason> {
+        let (subject, held) = (self.subject, tag.held.and_then(|held| held.mirrored.digest()));
+        // With no pod ready, a pin of ours would otherwise keep out the push that mends it.
+        let broken = !subject.pods.iter().any(|pod| is_ready(pod));
+        let mut stale = BTreeSet::new();
+        for (pod, id) in self.runs(tag) {
+            let reached = self.strategy == Strategy::Evict || progress::is_replaced(subject.workload, pod);
+            if !reached || !sighting.asked.contains(id) || !(is_ready(pod) || (broken && held == Some(id))) {
+                continue;
+            }
+            let platform = subject.snapshot.platform_of(pod);
+            if let Some(platform) =
+                platform.filter(|platform: &&Platform| pushed.configs_for(platform).is_empty())
+            {
+                let push = sighting.digest.as_ref().map(Digest::short).unwrap_or_default();
+                return Err(Code::PlatformMissing
+                    .because(format!("{} at {push} has no image for {platform}; push one", tag.source)));
+            }
+            // A pin of ours that the registry has dropped cannot be compared, but a new pin is sure to end that.
+            let dropped = held == Some(id) && builds.missing.contains(id);
+            if dropped || freshness::of(id, platform, pushed, builds) == Freshness::Stale {
+                stale.insert(id.clone());
+            }
+        }
+        Ok(stale)
+    }
+}

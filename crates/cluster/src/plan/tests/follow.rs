@@ -1,0 +1,198 @@
+//! When a push is news, and how its delivery can end.
+
+use std::sync::Arc;
+
+use super::*;
+use crate::crd::Ending;
+
+const LATER: SignedDuration = SignedDuration::from_secs(5);
+
+/// With no mirror.
+struct Scene {
+    paper: Paper,
+    gate: Gate,
+}
+
+fn ready(mut pod: Value, since: Timestamp) -> Value {
+    pod["metadata"]["creationTimestamp"] = json!(since);
+    pod["status"]["conditions"] = json!([{"type": "Ready", "status": "True", "lastTransitionTime": since}]);
+    pod
+}
+
+fn following(name: &str, cycle: &str) -> Value {
+    let mut set = daemon_set(name, SOURCE);
+    set["metadata"]["annotations"] = json!({"longshore.io/follow-tag": "5m", "longshore.io/cycle": cycle});
+    set["spec"]["template"]["spec"]["containers"][0]["imagePullPolicy"] = "Always".into();
+    set
+}
+
+impl Scene {
+    /// Each workload has a ready pod on `old`.
+    fn new(cycle: &str, names: &[&str]) -> Self {
+        let mut paper = Paper::new();
+        (paper.to, paper.snapshot.scope.following) = ("", true);
+        let gate = new_gate(Policy { moves: false, ..paper.policy() });
+        let mut scene = Self { paper, gate };
+        for name in names {
+            scene.paper.put(Kind::DaemonSet, &following(name, cycle));
+            scene.paper.put(Kind::Pod, &ready(pod(name, name, SOURCE, running("old")), NOW - HOLD));
+        }
+        scene.check("new");
+        scene
+    }
+
+    /// Finds that the tag names `name`.
+    fn check(&mut self, name: &str) {
+        let watches = demand(&self.paper.snapshot, &Policy { moves: false, ..self.paper.policy() }).watches;
+        let (tag, watch) = watches.into_iter().next().unwrap();
+        let sighting = Sighting {
+            checked: self.paper.now,
+            digest: Ok(Digest::of(name)),
+            asked: watch.ids,
+            builds: self.paper.facts().replica.clone(),
+        };
+        self.gate.conditions.sightings = Arc::new([(tag, sighting)].into());
+    }
+
+    /// Stores each pin that is written, until a round does more than take note.
+    fn round(&mut self) -> Round {
+        loop {
+            let round = self.paper.decide(&mut self.gate);
+            let turns: Vec<_> = turns(&round).collect();
+            for turn in &turns {
+                self.paper.snapshot.put(Resource::Pin, &json!(turn.pin), NOW);
+            }
+            if turns.is_empty() || turns.iter().any(|turn| turn.news.is_some()) {
+                return round;
+            }
+        }
+    }
+
+    fn begun(&mut self) -> usize {
+        turns(&self.round()).count()
+    }
+
+    fn ending(&mut self) -> Option<Ending> {
+        turns(&self.round()).next()?.news.as_ref()?.ending
+    }
+}
+
+fn turns(round: &Round) -> impl Iterator<Item = &Turn> {
+    round.steps.iter().filter_map(|step| if let Step::Follow(turn) = step { Some(&**turn) } else { None })
+}
+
+#[test]
+fn every_form_of_image_id_is_stale_only_if_its_nodes_image_has_changed() {
+    let digests = [
+        ("new", false),
+        ("of x", false),
+        ("x", false),
+        // An earlier index, which differs only on arm64.
+        ("twin", false),
+        ("old", true),
+        ("of v", true),
+        ("v", true),
+        ("gone", false),
+        ("never heard of", false),
+    ];
+    for (name, stale) in digests {
+        let digest = Digest::of(name);
+        let forms = ["", "a.io/app@", "m.io/another/name@", "docker-pullable://a.io/app@", "docker://"]
+            .map(|prefix| format!("{prefix}{digest}"));
+        for id in forms.into_iter().chain([digest.hex().into()]) {
+            let (mut scene, mut status) = (Scene::new("restart", &["web"]), running(""));
+            status["imageID"] = id.as_str().into();
+            scene.paper.put(Kind::Pod, &ready(pod("web", "web", SOURCE, status), NOW));
+            scene.check("new");
+            assert_eq!(scene.begun(), usize::from(stale), "{name} as {id}");
+        }
+    }
+}
+
+#[test]
+fn a_pod_that_is_not_ready_or_may_have_a_newer_push_than_the_last_check_is_not_stale() {
+    let mut scene = Scene::new("restart", &["web"]);
+    scene.paper.put(Kind::Pod, &pod("web", "web", SOURCE, running("old")));
+    assert_eq!(scene.begun(), 0);
+
+    scene.check("old");
+    scene.paper.put(Kind::Pod, &ready(pod("web", "web", SOURCE, running("new")), NOW));
+    assert_eq!(scene.begun(), 0);
+}
+
+#[test]
+fn a_push_that_lacks_the_nodes_platform_is_not_delivered() {
+    let mut scene = Scene::new("pin", &["web"]);
+    scene.paper.facts().replica.images[0].variants.remove(0);
+    scene.check("new");
+    assert_eq!(scene.round().cannot_follow.into_values().next().unwrap().code, Code::PlatformMissing);
+}
+
+#[test]
+fn cycles_wait_for_the_window_and_keep_to_the_limit() {
+    let mut scene = Scene::new("restart", &["a", "b", "c", "d"]);
+    scene.gate.conditions.outside_window = true;
+    assert_eq!(scene.begun(), 0);
+    scene.gate.conditions.outside_window = false;
+    let round = scene.round();
+    assert_eq!(round.steps.len(), 3);
+    for turn in turns(&round) {
+        let mut restarted = patched(following(&turn.workload.name, "restart"), turn.change.as_ref().unwrap());
+        restarted["status"]["updatedNumberScheduled"] = 0.into();
+        scene.paper.put(Kind::DaemonSet, &restarted);
+    }
+    assert_eq!(scene.begun(), 0);
+}
+
+#[test]
+fn without_the_webhook_a_cycle_that_fails_stops_for_good() {
+    for (replacement, wait) in [
+        (ready(pod("web", "web", SOURCE, running("old")), NOW), LATER),
+        (pod("web", "web", SOURCE, running("new")), TIMEOUT),
+    ] {
+        let (mut scene, mut replacement) = (Scene::new("evict", &["web"]), replacement);
+        assert_eq!(scene.begun(), 1);
+        assert!(matches!(scene.round().steps[..], [Step::Evict { .. }]));
+        replacement["metadata"]["creationTimestamp"] = json!(NOW);
+        scene.paper.put(Kind::Pod, &replacement);
+        let early = scene.ending();
+        scene.paper.now += wait;
+        assert_eq!(early.or_else(|| scene.ending()), Some(Ending::CycleFailed));
+
+        scene.paper.put(Kind::Pod, &ready(pod("web", "web", SOURCE, running("old")), NOW));
+        assert_eq!(scene.round().steps, []);
+        scene.check("twin");
+        assert_eq!(scene.begun(), 1);
+    }
+}
+
+#[test]
+fn the_next_pod_is_evicted_only_once_the_last_ones_replacement_has_stayed_ready() {
+    let mut scene = Scene::new("evict", &["web"]);
+    let mut two = following("web", "evict");
+    two["status"].as_object_mut().unwrap().values_mut().for_each(|count| *count = 2.into());
+    scene.paper.put(Kind::DaemonSet, &two);
+    scene.paper.put(Kind::Pod, &ready(pod("web", "web-2", SOURCE, running("old")), NOW - LATER));
+    scene.begun();
+    scene.paper.put(Kind::Pod, &ready(pod("web", "web", SOURCE, running("new")), NOW));
+    assert_eq!(scene.round().steps, []);
+    // However long a budget holds it up, that is no fault of the push.
+    for _ in 0..2 {
+        scene.paper.now += TIMEOUT;
+        assert!(matches!(&scene.round().steps[..], [Step::Evict { pod, .. }] if pod.name == "web-2"));
+    }
+}
+
+#[test]
+fn a_pin_that_is_taken_out_again_and_again_is_given_up() {
+    let mut scene = Scene::new("pin", &["web"]);
+    assert_eq!([(); 4].map(|()| scene.begun()), [1, 1, 1, 0]);
+    assert_eq!(scene.round().cannot_follow.into_values().next().unwrap().code, Code::Contested);
+}
+
+#[test]
+fn a_workload_whose_cycle_leaves_its_image_alone_is_not_pinned_by_a_move() {
+    let mut paper = Paper::new();
+    paper.put(Kind::DaemonSet, &following("web", "restart"));
+    assert_eq!(paper.verdict("web"), Err(Code::Unpinned));
+}
