@@ -118,6 +118,12 @@ async fn look(executor: &Executor, tag: &Reference, watch: &Watch, memory: &mut 
     // A config's digest can be traced only through an image that was read while the tag named it.
     builds.images.retain(|image| ids().any(|id| image.answers_to(id)));
     builds.missing.retain(|id| *id != digest && watch.ids.contains(id));
+    for id in &watch.ways_back {
+        if builds.find(id).is_some() && store.resolve(&id.into()).await?.is_none() {
+            builds.images.retain(|image| image.digest != *id);
+            builds.missing.push(id.clone());
+        }
+    }
     for id in ids() {
         let known = if *id == digest {
             builds.images.iter().any(|image| image.digest == digest)

@@ -54,7 +54,9 @@ impl<'a> Pin<'a> {
             .and_then(|record| record.images.get(&slot.key))
             .map(|entry| (&entry.original, &entry.mirrored));
         let reapplied = before.filter(|(original, ours)| {
-            **original == slot.text && !always && !naming(&|image| image == *ours).is_empty()
+            **original == slot.text
+                && (!always || subject.is_followed())
+                && !naming(&|image| image == *ours).is_empty()
         });
         // Another tool's webhook may have put the image under its own registry's name.
         let renamed = |image: &Reference| {

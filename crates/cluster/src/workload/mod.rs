@@ -84,6 +84,8 @@ pub(crate) struct Slot {
     pub image: Option<Reference>,
     pub policy: PullPolicy,
     pub status: Status,
+    /// An init container is, once it has succeeded.
+    pub ready: bool,
     /// The kubelet's message while it cannot pull, even for a container that has run before.
     pub pull_error: Option<String>,
 }

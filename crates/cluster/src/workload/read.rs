@@ -100,6 +100,7 @@ fn slots(spec: &Value, status: &Value) -> Vec<Slot> {
             Some("Never") => PullPolicy::Never,
             _ => PullPolicy::IfNotPresent,
         };
+        let ready = status.is_some_and(|status| status["ready"] == true);
         let (status, pull_error) = status.map_or((Status::NotStarted, None), |status| container(status));
         let key = role.key(text(&item["name"]));
         Some(Slot {
@@ -110,6 +111,7 @@ fn slots(spec: &Value, status: &Value) -> Vec<Slot> {
             image: image.parse().ok(),
             policy,
             status,
+            ready,
             pull_error,
         })
     };

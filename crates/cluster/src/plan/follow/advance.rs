@@ -5,25 +5,24 @@ use std::collections::{BTreeMap, BTreeSet};
 use jiff::{SignedDuration, Timestamp};
 
 use super::{
-    Findings, Follower, Tagged, Turn, created,
-    freshness::{self, Freshness},
+    Findings, Follower, Turn, created,
+    cycling::{Cycling, has_moved_on},
     is_ready,
 };
 use crate::{
     Strategy, WorkloadId,
     crd::{Cycle, Ending, Phase, Place, Swap},
-    plan::progress,
+    plan::{Code, Reason},
     workload::Workload,
 };
-
-/// A pod that crashes is ready for an instant, so one counts only after this long.
-const SETTLE: SignedDuration = SignedDuration::from_secs(5);
 
 pub(in crate::plan) enum Advance<'a> {
     /// For pods that are being replaced.
     Wait,
-    /// For pods that the cycle has not touched, and so without taking up a rollout.
+    /// For the next check, without taking up a rollout.
     Idle,
+    /// For something that is no fault of the push; likewise.
+    Stalled(Reason),
     Write(Box<Turn>),
     /// The next stale pod, when there is room for a rollout.
     Evict(&'a Workload),
@@ -49,21 +48,15 @@ impl Clocks {
         self.before = std::mem::take(&mut self.waiting);
     }
 
-    /// Each new pod starts the time again.
-    fn is_overdue(&mut self, follower: &Follower<'_>, now: Timestamp) -> bool {
-        let id = follower.subject.id();
+    /// Each new pod that comes to serve starts the time again.
+    fn is_overdue(&mut self, cycling: &Cycling<'_, '_>) -> bool {
+        let (id, now) = (cycling.follower.subject.id(), cycling.now);
         let since = self.before.get(id).copied().unwrap_or(now);
         self.waiting.insert(id.clone(), since);
-        now.duration_since(since.max(follower.newest_pod())) >= self.timeout
+        let serving = cycling.pods().filter(|pod| cycling.is_new(pod) && cycling.is_settled(pod));
+        now.duration_since(serving.filter_map(|pod| pod.pod()?.ready_since).fold(since, Timestamp::max))
+            >= self.timeout
     }
-}
-
-/// A follower, with the cycle that it is in.
-struct Cycling<'f, 'a> {
-    follower: &'f Follower<'a>,
-    cycle: &'a Cycle,
-    swaps: Vec<(&'f Tagged<'a>, &'a Swap)>,
-    now: Timestamp,
 }
 
 impl<'a> Follower<'a> {
@@ -86,11 +79,24 @@ impl<'a> Follower<'a> {
         let swaps: Vec<_> =
             cycle.images.iter().filter_map(|(key, swap)| Some((tag(key, swap)?, swap))).collect();
         let cycling = Cycling { follower: self, cycle, swaps, now };
-        Some(match cycle.phase {
+        let advance = match cycle.phase {
             _ if cycling.swaps.len() < cycle.images.len() => cycling.drop_it(),
             Phase::RollingBack => cycling.roll_back(clocks),
             _ if cycling.is_overtaken(findings) => cycling.drop_it(),
+            _ if cycle.strategy != Strategy::Evict
+                && self.replicas.rolling == 0
+                && self.replicas.desired > 0 =>
+            {
+                Advance::Stalled(Code::CannotCycle.because("its rollout has been paused"))
+            }
             _ => cycling.roll(findings, clocks, excused),
+        };
+        // Any of these may last for ever, so they give way to the next push.
+        let yields = matches!(advance, Advance::Stalled(_) | Advance::Evict(_) | Advance::Recall(_));
+        Some(if yields && cycling.swaps.iter().any(|swap| has_moved_on(swap, findings)) {
+            cycling.drop_it()
+        } else {
+            advance
         })
     }
 
@@ -101,84 +107,6 @@ impl<'a> Follower<'a> {
 }
 
 impl<'a> Cycling<'_, 'a> {
-    fn pods(&self) -> impl Iterator<Item = &'a Workload> {
-        self.follower.subject.pods.iter().copied()
-    }
-
-    fn is_new(&self, pod: &Workload) -> bool {
-        created(pod) > self.cycle.newest_pod
-    }
-
-    fn is_settled(&self, pod: &Workload) -> bool {
-        pod.pod()
-            .and_then(|pod| pod.ready_since)
-            .is_some_and(|since| self.now.duration_since(since) >= SETTLE)
-    }
-
-    /// Whether every new pod is ready, and one only lately.
-    fn is_settling(&self) -> bool {
-        let new = || self.pods().filter(|pod| self.is_new(pod));
-        new().all(is_ready) && new().any(|pod| !self.is_settled(pod))
-    }
-
-    /// Whether the workload's own controller is replacing the pods.
-    fn is_rollout(&self) -> bool {
-        let edited = self.swaps.iter().any(|(_, swap)| swap.place == Place::Spec);
-        self.follower.replicas.rolling > 0 && (edited || self.cycle.strategy != Strategy::Evict)
-    }
-
-    /// Whether as many pods serve as did before, and none is on its way.
-    fn is_steady(&self) -> bool {
-        let replicas = self.follower.replicas;
-        let (needed, count) = (self.cycle.ready.max(1).min(replicas.desired), |pods: usize| {
-            pods.try_into().unwrap_or(i64::MAX)
-        });
-        count(self.pods().filter(|pod| self.is_settled(pod)).count()) >= needed
-            && replicas.available >= needed
-            && match self.is_rollout() {
-                true => replicas.is_updated(),
-                false => replicas.observed && count(self.pods().count()) >= replicas.desired,
-            }
-    }
-
-    /// Whether its write was lost or undone, or new pods would by now get another push.
-    fn is_overtaken(&self, findings: Findings<'_>) -> bool {
-        let moved_on = |(tag, swap): &(&Tagged<'_>, &Swap)| match swap.place {
-            Place::Tag => findings
-                .sightings
-                .get(&tag.source)
-                .is_some_and(|seen| seen.digest.as_ref().is_ok_and(|now| *now != swap.digest)),
-            Place::Spec => tag.slot.image.as_ref() != Some(&swap.to.mirrored),
-            Place::Pin => tag.held != Some(&swap.to),
-        };
-        let restarts = self.cycle.strategy != Strategy::Evict
-            && self.swaps.iter().all(|(_, swap)| swap.place != Place::Spec);
-        let restarted = self
-            .follower
-            .subject
-            .workload
-            .restarted
-            .is_some_and(|at| at.as_second() >= self.cycle.at.as_second());
-        self.swaps.iter().any(moved_on) || (restarts && !restarted)
-    }
-
-    /// The pods that still run what the cycle set out to replace, or `None` until that can be told.
-    fn outdated(&self, findings: Findings<'_>) -> Option<Vec<&'a Workload>> {
-        let (subject, mut outdated) = (self.follower.subject, Vec::new());
-        for (tag, swap) in &self.swaps {
-            for (pod, id) in self.follower.runs(tag).into_iter().filter(|(_, id)| swap.stale.contains(id)) {
-                let builds = self.follower.builds(tag, findings)?;
-                let freshness =
-                    freshness::of(id, subject.snapshot.platform_of(pod), builds.find(&swap.digest)?, builds);
-                let reached = !self.is_rollout() || progress::is_replaced(subject.workload, pod);
-                outdated.extend((reached && freshness != Freshness::Fresh).then_some(pod));
-            }
-        }
-        outdated.sort_by_key(|pod| (created(pod), &pod.id));
-        outdated.dedup_by_key(|pod| &pod.id);
-        Some(outdated)
-    }
-
     fn roll(&self, findings: Findings<'_>, clocks: &mut Clocks, excused: bool) -> Advance<'a> {
         let (outdated, steady) = (self.outdated(findings), self.is_steady());
         let among = |test: &dyn Fn(&Workload) -> bool| -> Vec<_> {
@@ -187,44 +115,80 @@ impl<'a> Cycling<'_, 'a> {
         // During a rollout, the old revision may still make pods of its own.
         let unchanged =
             among(&|pod| if self.is_rollout() { steady && is_ready(pod) } else { self.is_new(pod) });
-        let wrecks = among(&|pod| {
-            self.cycle.ready == 0 && self.follower.replicas.observed && !self.is_new(pod) && !is_ready(pod)
-        });
+        // They serve nothing, and in their place the push is tried before any pod that does is touched.
+        let clears = self.follower.replicas.observed
+            && (self.cycle.ready == 0 || (self.follower.last_failed() && !self.is_rollout()));
+        let wrecks: Vec<_> =
+            self.pods().filter(|pod| clears && !self.is_new(pod) && !is_ready(pod)).collect();
         match among(&is_ready).first() {
-            _ if let Some(pod) = unchanged.first() => self.end(
-                Ending::CycleFailed,
-                &format!("did not arrive: the new pod {} still runs the old build; look for a registry cache, or a webhook that was not called", pod.id.name),
-            ),
+            _ if let Some(pod) = unchanged.first() => {
+                let advice = "look for a registry cache, or a webhook that was not called";
+                self.fail(
+                    &format!(
+                        "did not arrive, as the new pod {} still runs the old build; {advice}",
+                        pod.id.name
+                    ),
+                    &self.all(),
+                )
+            }
             _ if !wrecks.is_empty() => Advance::Delete(wrecks),
             _ if steady && outdated.is_none() => Advance::Idle,
             Some(pod) if steady => Advance::Evict(pod),
-            None if steady => self.end(Ending::Cycled, "is now running"),
-            _ if excused || !clocks.is_overdue(self.follower, self.now) || self.is_settling() => Advance::Wait,
-            _ if !self.is_rollout() && !self.pods().any(|pod| self.is_new(pod) && !self.is_settled(pod)) => Advance::Idle,
-            _ => self.give_up(clocks.timeout),
+            None if steady => Advance::Write(
+                self.follower.ending(&self.ended(), Ending::Cycled, "is now running", &[], self.now).into(),
+            ),
+            _ if excused || !clocks.is_overdue(self) => Advance::Wait,
+            _ => self.find_fault(&among(&|_| true), findings, clocks.timeout),
         }
     }
 
-    fn give_up(&self, timeout: SignedDuration) -> Advance<'a> {
-        let mut slots = self.pods().filter(|pod| self.is_new(pod)).flat_map(|pod| &pod.slots);
-        let why = slots
+    /// The push is blamed only for a pod that has it, has a node, and has had all its time.
+    fn find_fault(
+        &self,
+        outdated: &[&Workload],
+        findings: Findings<'_>,
+        timeout: SignedDuration,
+    ) -> Advance<'a> {
+        let has_push = |pod: &&Workload| self.is_new(pod) && !outdated.iter().any(|old| old.id == pod.id);
+        let unsettled =
+            |pod: &&Workload| !self.is_settled(pod) && pod.pod().is_some_and(|pod| !pod.unschedulable);
+        match self.pods().filter(has_push).filter(unsettled).min_by_key(|pod| (is_ready(pod), created(pod))) {
+            Some(pod) if is_ready(pod) || self.now.duration_since(created(pod)) < timeout => Advance::Wait,
+            Some(pod) => self.give_up(pod, findings, timeout),
+            None => Advance::Stalled(Code::CannotCycle.because("its pods are not being replaced, through no fault of the push; look at its Events and its nodes")),
+        }
+    }
+
+    fn give_up(&self, pod: &Workload, findings: Findings<'_>, timeout: SignedDuration) -> Advance<'a> {
+        let why = pod
+            .slots
+            .iter()
             .find_map(|slot| slot.pull_error.as_ref())
             .map(|cause| format!(" ({cause})"))
             .unwrap_or_default();
         let failure = format!("did not become ready in {timeout:#}{why}");
-        if self.cycle.ready == 0
-            || self.swaps.iter().any(|(_, swap)| swap.place == Place::Tag || swap.back.is_none())
-        {
-            return self.end(
-                Ending::CycleFailed,
-                &format!("{failure}, and there is no pin to go back to; push a build that works"),
-            );
+        let fails = |key: &&String| {
+            pod.slot(key).is_some_and(|slot| !slot.ready && (slot.has_started() || slot.pull_error.is_some()))
+        };
+        let blamed = Some(self.all().into_iter().filter(fails).collect::<Vec<_>>())
+            .filter(|keys| !keys.is_empty())
+            .unwrap_or(self.all());
+        let mut backs = BTreeSet::new();
+        for (tag, swap) in &self.swaps {
+            let back = swap.back.as_ref().filter(|_| self.cycle.ready > 0 && swap.place != Place::Tag);
+            match (back.and_then(|back| back.mirrored.digest()), self.follower.builds(tag, findings)) {
+                (Some(back), Some(builds)) if builds.find(back).is_some() => backs.insert(back.short()),
+                (Some(back), builds) if builds.is_none_or(|builds| !builds.missing.contains(back)) => {
+                    return Advance::Wait;
+                }
+                _ => {
+                    return self.fail(
+                        &format!("{failure}, and there is no digest to go back to; push a build that works"),
+                        &blamed,
+                    );
+                }
+            };
         }
-        let backs: BTreeSet<_> = self
-            .swaps
-            .iter()
-            .filter_map(|(_, swap)| Some(swap.back.as_ref()?.mirrored.digest()?.short()))
-            .collect();
         let cycle = Cycle {
             phase: Phase::RollingBack,
             at: self.now,
@@ -235,8 +199,11 @@ impl<'a> Cycling<'_, 'a> {
             "{failure}, so it is rolled back to {} until the next push",
             Vec::from_iter(backs).join(" and ")
         );
-        let turn = self.follower.ending(&cycle, Ending::RolledBack, &detail, self.now);
-        Advance::Write(self.follower.aiming(turn, &cycle, |swap| swap.back.as_ref()).into())
+        let turn = self.follower.ending(&cycle, Ending::RolledBack, &detail, &blamed, self.now);
+        // The workload is written in the next round, so that a conflict there cannot lose the news.
+        Advance::Write(
+            Turn { change: None, ..self.follower.aiming(turn, &cycle, |swap| swap.back.as_ref()) }.into(),
+        )
     }
 
     fn roll_back(&self, clocks: &mut Clocks) -> Advance<'a> {
@@ -263,7 +230,7 @@ impl<'a> Cycling<'_, 'a> {
             _ if !failing.is_empty() => Advance::Delete(failing),
             None if self.is_steady() => self.drop_it(),
             Some(pod) if self.is_steady() => Advance::Recall(pod),
-            _ if clocks.is_overdue(self.follower, self.now) => self.drop_it(),
+            _ if clocks.is_overdue(self) => self.drop_it(),
             _ => Advance::Wait,
         }
     }
@@ -272,8 +239,14 @@ impl<'a> Cycling<'_, 'a> {
         Cycle { phase: Phase::Ended, ..self.cycle.clone() }
     }
 
-    fn end(&self, result: Ending, detail: &str) -> Advance<'a> {
-        Advance::Write(self.follower.ending(&self.ended(), result, detail, self.now).into())
+    fn all(&self) -> Vec<&'a String> {
+        self.cycle.images.keys().collect()
+    }
+
+    fn fail(&self, detail: &str, blamed: &[&String]) -> Advance<'a> {
+        Advance::Write(
+            self.follower.ending(&self.ended(), Ending::CycleFailed, detail, blamed, self.now).into(),
+        )
     }
 
     /// Ends it with nothing to tell.

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 use longshore_oci::{Digest, Image, Platform};
 use longshore_tasks::Replica;
 
@@ -65,6 +65,7 @@ impl Follower<'_> {
     pub(in crate::plan) fn begin(
         &self,
         findings: Findings<'_>,
+        timeout: SignedDuration,
         now: Timestamp,
     ) -> Result<Option<Turn>, Reason> {
         self.obstacle().map_or(Ok(()), Err)?;
@@ -92,9 +93,10 @@ impl Follower<'_> {
             }
             rejected = Some(reason);
         }
-        // A rollout that a bad push left unfinished must not keep out the next. Any other is the user's.
-        let wrecked = stored.history.first().is_some_and(|last| last.result == Ending::CycleFailed)
-            || self.replicas.available == 0;
+        // The user's own rollout goes first, but one that is wrecked must not keep out the push that mends it.
+        let wrecked = self.last_failed()
+            || self.replicas.available == 0
+            || now.duration_since(self.newest_pod()) >= timeout;
         if images.is_empty() || !self.replicas.observed || !(self.replicas.is_updated() || wrecked) {
             return rejected.map_or(Ok(None), Err);
         }
@@ -124,6 +126,13 @@ impl Follower<'_> {
             tries: tries + 1,
             images,
         })))
+    }
+
+    /// Whether the last push was left where it failed.
+    pub(super) fn last_failed(&self) -> bool {
+        self.stored()
+            .and_then(|stored| stored.history.first())
+            .is_some_and(|last| last.result == Ending::CycleFailed)
     }
 
     pub(super) fn newest_pod(&self) -> Timestamp {
@@ -180,7 +189,6 @@ impl Follower<'_> {
             source_digest: Some(old.source_digest.clone()).filter(|digest| *digest != old.digest),
             ..to.clone()
         };
-        // Only what has just been seen to be there, and for every platform, is a way back.
         let held = tag.held.and_then(|held| held.mirrored.digest()).filter(|held| stale.contains(held));
         let back = builds.find(held.unwrap_or(first)).map(before);
         Ok(Some(Swap { place: tag.place, digest: digest.clone(), to, back, stale }))

@@ -5,6 +5,7 @@
 
 mod advance;
 mod begin;
+mod cycling;
 mod freshness;
 mod report;
 mod turn;
@@ -33,6 +34,8 @@ pub struct Watch {
     pub interval: SignedDuration,
     /// What their pods run.
     pub ids: BTreeSet<Digest>,
+    /// What a rollback would return to, which must be seen to be at the source still.
+    pub ways_back: BTreeSet<Digest>,
     /// Whether one takes it from the mirror, whose record says what is in each digest.
     pub mirrored: bool,
     /// Set if one takes it from the source, where that must then be read, for these platforms.
@@ -174,6 +177,7 @@ pub(super) fn watch(subject: &Subject<'_>, policy: &Policy, watches: &mut BTreeM
         let watch = watches.entry(tag.source.clone()).or_insert_with(|| Watch {
             interval: follower.interval,
             ids: BTreeSet::new(),
+            ways_back: BTreeSet::new(),
             mirrored: false,
             platforms: None,
             pull_secrets: BTreeSet::new(),
@@ -182,6 +186,7 @@ pub(super) fn watch(subject: &Subject<'_>, policy: &Policy, watches: &mut BTreeM
         let pins = swap.into_iter().flat_map(|swap| swap.back.iter().chain([&swap.to])).chain(tag.held);
         watch.ids.extend(pins.filter_map(|entry| entry.mirrored.digest()).cloned());
         watch.ids.extend(follower.runs(tag).into_iter().map(|(_, id)| id.clone()));
+        watch.ways_back.extend(swap.and_then(|swap| swap.back.as_ref()?.mirrored.digest()).cloned());
         watch.interval = watch.interval.min(follower.interval);
         watch.pull_secrets.extend(subject.workload.pull_secrets.iter().cloned());
         match follower.is_mirrored(tag) {

@@ -52,13 +52,19 @@ impl Follower<'_> {
         }
     }
 
-    /// Stores `cycle` with how it ended. A push that did not succeed is rejected.
-    pub(super) fn ending(&self, cycle: &Cycle, result: Ending, detail: &str, now: Timestamp) -> Turn {
+    /// Stores `cycle` with how it ended, and rejects the pushes to the containers that are `blamed`.
+    pub(super) fn ending(
+        &self,
+        cycle: &Cycle,
+        result: Ending,
+        detail: &str,
+        blamed: &[&String],
+        now: Timestamp,
+    ) -> Turn {
         let news = News::of(cycle, Some(result), detail);
         let turn = self.storing(|stored| {
             stored.history.insert(0, Happening { at: now, result, message: news.message.clone() });
-            let rejected =
-                cycle.images.values().filter(|_| result != Ending::Cycled).map(|swap| swap.digest.clone());
+            let rejected = blamed.iter().filter_map(|key| Some(cycle.images.get(*key)?.digest.clone()));
             stored.rejected.splice(..0, rejected);
             stored.rejected.dedup();
             stored.history.truncate(REMEMBERED);

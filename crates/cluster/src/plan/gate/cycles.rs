@@ -17,23 +17,28 @@ impl Gate {
         round: &mut Round,
         queue: &mut Vec<Step>,
         now: Timestamp,
-    ) -> Cycling {
+    ) -> Stage {
         let findings = Findings { sightings: &self.conditions.sightings, mirror: known };
         // Pods that fail while the mirror is down say nothing about the push.
         let excused = self.conditions.mirror_down && follower.uses_mirror();
         let (Some(advance), owner) =
             (follower.advance(findings, &mut self.clocks, excused, now), follower.workload())
         else {
-            return Cycling::No;
+            return Stage::No;
         };
         round.cycling = true;
         let refusal = self.refusals.get(&owner.id).map(|(_, reason)| reason.clone());
         round.cannot_follow.extend(refusal.clone().map(|reason| (owner.id.clone(), reason)));
         match advance {
-            Advance::Idle => return Cycling::Waiting,
+            Advance::Idle => return Stage::Waiting,
+            Advance::Stalled(reason) => {
+                round.cannot_follow.insert(owner.id.clone(), reason);
+                return Stage::Waiting;
+            }
+            Advance::Recall(_) if refusal.is_some() => return Stage::Waiting,
             Advance::Evict(pod) => {
                 queue.extend((refusal.is_none() && !excused).then(|| Step::evicting(owner, pod)));
-                return Cycling::Waiting;
+                return Stage::Waiting;
             }
             Advance::Wait => {}
             Advance::Write(turn) => round.steps.push(Step::Follow(turn)),
@@ -42,7 +47,7 @@ impl Gate {
                 .steps
                 .extend(pods.iter().map(|pod| Step::replacing(owner, pod, "runs a push that has failed"))),
         }
-        Cycling::Rolling
+        Stage::Rolling
     }
 
     /// Queues a cycle if there is a push to deliver, and no move is due or under way.
@@ -68,7 +73,7 @@ impl Gate {
         {
             return round.steps.push(Step::Follow(note.into()));
         }
-        match follower.begin(findings, now) {
+        match follower.begin(findings, self.limits.timeout, now) {
             _ if !at_rest => {}
             Ok(None) => {}
             Ok(Some(_)) if let Some((_, reason)) = self.refusals.get(id) => {
@@ -82,7 +87,7 @@ impl Gate {
 }
 
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Cycling {
+pub(super) enum Stage {
     No,
     /// Between evictions, when it counts for no rollout.
     Waiting,

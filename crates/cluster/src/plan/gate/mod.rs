@@ -8,7 +8,7 @@ mod round;
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use cycles::Cycling;
+use cycles::Stage;
 use jiff::{SignedDuration, Timestamp};
 use longshore_oci::Reference;
 use queue::Candidate;
@@ -102,19 +102,22 @@ impl Gate {
         let (mut round, mut candidates, mut cycles) = (Round::default(), Vec::new(), Vec::new());
         let policy = self.policy.clone();
         for subject in &subjects {
+            if let Some(halt) = self.halt_of(subject.workload) {
+                round.halted = Some((subject.id().clone(), halt.reason.clone()));
+            }
             let follower = Follower::of(subject, &policy).transpose().unwrap_or_else(|reason| {
                 round.cannot_follow.insert(subject.id().clone(), reason);
                 None
             });
-            let cycling = follower
+            let stage = follower
                 .as_ref()
-                .map_or(Cycling::No, |follower| self.carry_on(follower, known, &mut round, &mut cycles, now));
-            let standing = match cycling {
-                Cycling::Rolling => Some(Standing::Rolling),
+                .map_or(Stage::No, |follower| self.carry_on(follower, known, &mut round, &mut cycles, now));
+            let standing = match stage {
+                Stage::Rolling => Some(Standing::Rolling),
                 _ if !policy.moves => None,
                 _ => self.stand(subject, &servers, known, &mut round, now),
             };
-            if let Some(follower) = follower.filter(|_| cycling == Cycling::No) {
+            if let Some(follower) = follower.filter(|_| stage == Stage::No) {
                 self.consider(&follower, standing.as_ref(), known, &mut round, &mut cycles, now);
             }
             let Some(standing) = standing else { continue };

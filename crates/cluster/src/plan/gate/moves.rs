@@ -9,12 +9,21 @@ use crate::{
         Change, Code,
         progress::{self, Progress},
     },
-    workload::marks::{Record, Rollout},
+    workload::{
+        Workload,
+        marks::{Halt, Record, Rollout},
+    },
 };
 
 const STUCK_TO_HALT: usize = 3;
 
 impl Gate {
+    /// A mark on any workload stops the moves of all.
+    pub(super) fn halt_of<'w>(&self, workload: &'w Workload) -> Option<&'w Halt> {
+        let stands = |halt: &&Halt| (halt.unreadable || halt.to == self.policy.to) && halt.at >= self.since;
+        workload.halt.as_deref().filter(stands).filter(|_| self.policy.moves && !self.policy.admission)
+    }
+
     /// Looks after a move that was made. `None` if the workload is free to be planned for.
     pub(super) fn oversee(
         &mut self,
@@ -29,12 +38,7 @@ impl Gate {
                 .iter()
                 .map(|pod| Step::replacing(workload, pod, "cannot pull an image that the template has left")),
         );
-        let halt = workload.halt.as_ref().filter(|halt| {
-            (halt.unreadable || halt.to.as_ref() == to) && halt.at >= self.since && !self.policy.admission
-        });
-        if let Some(halt) = halt {
-            round.halted = Some((workload.id.clone(), halt.reason.clone()));
-        }
+        let halt = self.halt_of(workload);
         let rollout =
             progress::rollout(subject, to).filter(|rollout| self.done.get(&workload.id) != Some(&rollout.at));
         let fell_back = workload.record().is_some_and(Record::fell_back);

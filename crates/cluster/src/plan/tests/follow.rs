@@ -196,3 +196,85 @@ fn a_workload_whose_cycle_leaves_its_image_alone_is_not_pinned_by_a_move() {
     paper.put(Kind::DaemonSet, &following("web", "restart"));
     assert_eq!(paper.verdict("web"), Err(Code::Unpinned));
 }
+
+impl Scene {
+    /// Begins a `pin` cycle of `web`, whose rollout is then unfinished.
+    fn rolling(edit: impl Fn(&mut Value)) -> (Self, Value) {
+        let (mut scene, mut web) = (Self::new("pin", &["web"]), following("web", "pin"));
+        edit(&mut web);
+        scene.paper.put(Kind::DaemonSet, &web);
+        scene.check("new");
+        web = patched(web, turns(&scene.round()).next().unwrap().change.as_ref().unwrap());
+        web["status"]["updatedNumberScheduled"] = 0.into();
+        scene.paper.put(Kind::DaemonSet, &web);
+        (scene, web)
+    }
+
+    fn add_crashing(&mut self, name: &str) {
+        let mut pod = pod("web", name, &format!("{SOURCE}@{}", Digest::of("new")), running("new"));
+        pod["metadata"]["creationTimestamp"] = json!(self.paper.now);
+        self.paper.put(Kind::Pod, &pod);
+        assert_eq!(self.round().steps, []);
+    }
+}
+
+#[test]
+fn more_pods_do_not_put_off_a_rollback_and_a_digest_that_has_gone_is_no_way_back() {
+    for (gone, expected) in [(false, Ending::RolledBack), (true, Ending::CycleFailed)] {
+        let (mut scene, _) = Scene::rolling(|_| ());
+        for name in ["web-2", "web-3"] {
+            scene.add_crashing(name);
+            scene.paper.now += TIMEOUT / 2;
+        }
+        if gone {
+            let replica = &mut scene.paper.facts().replica;
+            replica.missing.extend(replica.images.pop().map(|old| old.digest));
+            scene.check("new");
+        }
+        assert_eq!(scene.ending(), Some(expected));
+    }
+}
+
+#[test]
+fn a_rollout_that_stalls_or_is_paused_is_not_the_pushs_fault_and_gives_way_to_the_next() {
+    let (mut scene, mut web) = Scene::rolling(|_| ());
+    scene.round();
+    scene.paper.now += TIMEOUT;
+    for strategy in ["RollingUpdate", "OnDelete"] {
+        web["spec"]["updateStrategy"] = json!({"type": strategy});
+        scene.paper.put(Kind::DaemonSet, &web);
+        let round = scene.round();
+        assert_eq!(
+            (round.steps, round.cannot_follow.into_values().next().unwrap().code),
+            (vec![], Code::CannotCycle)
+        );
+    }
+    web["spec"]["updateStrategy"].take();
+    scene.paper.put(Kind::DaemonSet, &web);
+    scene.check("twin");
+    scene.round();
+    scene.paper.now += TIMEOUT;
+    assert_eq!(scene.begun(), 1);
+}
+
+#[test]
+fn no_pod_is_evicted_while_a_new_one_is_failing_however_many_serve() {
+    let mut scene = Scene::new("evict", &["web"]);
+    scene.begun();
+    scene.add_crashing("web-2");
+    scene.paper.now += TIMEOUT;
+    assert_eq!(scene.ending(), Some(Ending::CycleFailed));
+
+    // The next push is tried in the place of that pod first.
+    scene.check("twin");
+    scene.begun();
+    assert!(matches!(&scene.round().steps[..], [Step::Replace { pod, .. }] if pod.name == "web-2"));
+}
+
+#[test]
+fn a_halt_stands_while_its_workload_cycles() {
+    let (mut scene, _) =
+        Scene::rolling(|web| web["metadata"]["annotations"]["longshore.io/halted"] = "freeze".into());
+    scene.gate = new_gate(Policy::new("m.io".parse().ok(), Filter::default()));
+    assert!(scene.round().halted.is_some());
+}
