@@ -166,3 +166,24 @@ fn a_crashing_push_is_rolled_back_from_the_mirror_and_only_the_next_is_tried() {
         eventually("it is told of", || inbox.about(app).last().unwrap()["event"] == "Cycled");
     }
 }
+
+#[test]
+fn with_no_mirror_a_rollback_outlasts_an_apply_of_the_same_manifest() {
+    needs_node!();
+    let (mut scheduler, world, namespace) = (Scheduler::reserve(), Registries::start(), Namespace::create());
+    let good = Image::runnable("good");
+    let source = world.push("app:1", &good);
+    let (manifest, pinned) =
+        (follower("Deployment", "web", pulling(&source), None), format!("{source}@{}", good.digest));
+    namespace.apply(&manifest);
+    namespace.serves("web", &["good"; 2]);
+    scheduler.start(&format!("-n {} --rollout-timeout 3s", namespace.name));
+    world.push("app:1", &Image::runnable("crash"));
+    namespace.event("web", "RolledBack");
+    namespace.runs("web", 2, &pinned);
+
+    namespace.apply(&manifest);
+
+    eventually("it is pinned again", || namespace.image("deployment/web") == pinned);
+    namespace.serves("web", &["good"; 2]);
+}

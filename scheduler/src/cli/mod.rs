@@ -129,7 +129,7 @@ pub(crate) struct Status {
     /// How workloads come to use it [default: as the running scheduler has it, or patch]
     #[arg(long, value_name = "MODE")]
     pub rewrite: Option<Rewrite>,
-    /// The scheduler's name, for an account that may look only in its own namespace
+    /// The scheduler's name, if there are several or this account may look only in its own namespace
     #[arg(long, value_name = "NAME", default_value = "longshore", value_parser = object_name)]
     pub instance: String,
     #[command(flatten)]

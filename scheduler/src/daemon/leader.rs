@@ -31,7 +31,7 @@ pub(crate) struct Leader {
 }
 
 impl Leader {
-    /// Those that this account can see, the last to be heard from first.
+    /// Those that this account can see, `instance` first and then the last to be heard from.
     pub(crate) async fn all(cluster: &Cluster, instance: &str) -> Vec<Self> {
         let mut leases = match cluster.labelled(&format!("{}={}", LABEL.0, LABEL.1)).await {
             Ok(leases) => leases,
@@ -41,7 +41,7 @@ impl Leader {
             Some(Timestamp::now().duration_since(lease.spec.as_ref()?.renew_time.as_ref()?.0))
         };
         leases.retain(|lease| age(lease).is_some_and(|age| age < STALE));
-        leases.sort_by_cached_key(age);
+        leases.sort_by_cached_key(|lease| (lease.name_any() != instance, age(lease)));
         let read = |lease: &Lease| {
             let state = serde_json::from_str(lease.annotations().get(STATE)?).ok()?;
             let leader = printable(holder(lease)?);

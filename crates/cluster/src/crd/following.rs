@@ -51,6 +51,9 @@ pub(crate) struct Cycle {
     pub ready: i64,
     /// The fingerprint of the template before.
     pub template: String,
+    /// A hash of it without its images, unless the cycle itself changes that.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub shape: Option<String>,
     /// How often this push has been begun on that template.
     pub tries: u32,
     /// By container.

@@ -86,6 +86,7 @@ pub(crate) struct Slot {
     pub status: Status,
     /// An init container is, once it has succeeded.
     pub ready: bool,
+    pub has_restarted: bool,
     /// The kubelet's message while it cannot pull, even for a container that has run before.
     pub pull_error: Option<String>,
 }

@@ -101,6 +101,7 @@ fn slots(spec: &Value, status: &Value) -> Vec<Slot> {
             _ => PullPolicy::IfNotPresent,
         };
         let ready = status.is_some_and(|status| status["ready"] == true);
+        let has_restarted = status.is_some_and(|status| number(&status["restartCount"]) > 0);
         let (status, pull_error) = status.map_or((Status::NotStarted, None), |status| container(status));
         let key = role.key(text(&item["name"]));
         Some(Slot {
@@ -112,6 +113,7 @@ fn slots(spec: &Value, status: &Value) -> Vec<Slot> {
             policy,
             status,
             ready,
+            has_restarted,
             pull_error,
         })
     };

@@ -548,6 +548,10 @@ spec:
                         description: How many pods were ready before, and so must be afterwards.
                         format: int64
                         type: integer
+                      shape:
+                        description: A hash of it without its images, unless the cycle itself changes that.
+                        nullable: true
+                        type: string
                       strategy:
                         description: How a new push reaches the pods.
                         enum:

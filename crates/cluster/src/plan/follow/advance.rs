@@ -19,7 +19,7 @@ use crate::{
 pub(in crate::plan) enum Advance<'a> {
     /// For pods that are being replaced.
     Wait,
-    /// For the next check, without taking up a rollout.
+    /// For the next check or for pods to be wanted, without taking up a rollout.
     Idle,
     /// For something that is no fault of the push; likewise.
     Stalled(Reason),
@@ -83,16 +83,16 @@ impl<'a> Follower<'a> {
             _ if cycling.swaps.len() < cycle.images.len() => cycling.drop_it(),
             Phase::RollingBack => cycling.roll_back(clocks),
             _ if cycling.is_overtaken(findings) => cycling.drop_it(),
-            _ if cycle.strategy != Strategy::Evict
-                && self.replicas.rolling == 0
-                && self.replicas.desired > 0 =>
-            {
+            // With no pod, the push is yet to be proved.
+            _ if self.replicas.desired == 0 => Advance::Idle,
+            _ if cycle.strategy != Strategy::Evict && self.replicas.rolling == 0 => {
                 Advance::Stalled(Code::CannotCycle.because("its rollout has been paused"))
             }
             _ => cycling.roll(findings, clocks, excused),
         };
         // Any of these may last for ever, so they give way to the next push.
-        let yields = matches!(advance, Advance::Stalled(_) | Advance::Evict(_) | Advance::Recall(_));
+        let yields =
+            matches!(advance, Advance::Idle | Advance::Stalled(_) | Advance::Evict(_) | Advance::Recall(_));
         Some(if yields && cycling.swaps.iter().any(|swap| has_moved_on(swap, findings)) {
             cycling.drop_it()
         } else {
@@ -137,7 +137,16 @@ impl<'a> Cycling<'_, 'a> {
             None if steady => Advance::Write(
                 self.follower.ending(&self.ended(), Ending::Cycled, "is now running", &[], self.now).into(),
             ),
-            _ if excused || !clocks.is_overdue(self) => Advance::Wait,
+            _ if excused => Advance::Wait,
+            // The push that may mend it need not wait for the deadline.
+            _ if self.swaps.iter().any(|swap| has_moved_on(swap, findings))
+                && let Some(pod) = self.pods().find(|pod| {
+                    self.is_new(pod) && pod.slots.iter().any(|slot| slot.has_restarted && !slot.ready)
+                }) =>
+            {
+                self.give_up(pod, findings, "is crashing")
+            }
+            _ if !clocks.is_overdue(self) => Advance::Wait,
             _ => self.find_fault(&among(&|_| true), findings, clocks.timeout),
         }
     }
@@ -154,25 +163,32 @@ impl<'a> Cycling<'_, 'a> {
             |pod: &&Workload| !self.is_settled(pod) && pod.pod().is_some_and(|pod| !pod.unschedulable);
         match self.pods().filter(has_push).filter(unsettled).min_by_key(|pod| (is_ready(pod), created(pod))) {
             Some(pod) if is_ready(pod) || self.now.duration_since(created(pod)) < timeout => Advance::Wait,
-            Some(pod) => self.give_up(pod, findings, timeout),
+            Some(pod) => self.give_up(pod, findings, &format!("did not become ready in {timeout:#}")),
             None => Advance::Stalled(Code::CannotCycle.because("its pods are not being replaced, through no fault of the push; look at its Events and its nodes")),
         }
     }
 
-    fn give_up(&self, pod: &Workload, findings: Findings<'_>, timeout: SignedDuration) -> Advance<'a> {
+    fn give_up(&self, pod: &Workload, findings: Findings<'_>, failure: &str) -> Advance<'a> {
         let why = pod
             .slots
             .iter()
             .find_map(|slot| slot.pull_error.as_ref())
             .map(|cause| format!(" ({cause})"))
             .unwrap_or_default();
-        let failure = format!("did not become ready in {timeout:#}{why}");
+        // The user's edit may be what is wrong, so the push gets another try.
+        let edited =
+            self.cycle.shape.as_ref().is_some_and(|shape| *shape != self.follower.subject.workload.shape);
+        let failure = format!(
+            "{failure}{why}{}",
+            if edited { ", perhaps because its template was edited meanwhile" } else { "" }
+        );
         let fails = |key: &&String| {
             pod.slot(key).is_some_and(|slot| !slot.ready && (slot.has_started() || slot.pull_error.is_some()))
         };
-        let blamed = Some(self.all().into_iter().filter(fails).collect::<Vec<_>>())
+        let mut blamed = Some(self.all().into_iter().filter(fails).collect::<Vec<_>>())
             .filter(|keys| !keys.is_empty())
             .unwrap_or(self.all());
+        blamed.retain(|_| !edited);
         let mut backs = BTreeSet::new();
         for (tag, swap) in &self.swaps {
             let back = swap.back.as_ref().filter(|_| self.cycle.ready > 0 && swap.place != Place::Tag);
@@ -195,10 +211,7 @@ impl<'a> Cycling<'_, 'a> {
             newest_pod: self.follower.newest_pod(),
             ..self.cycle.clone()
         };
-        let detail = format!(
-            "{failure}, so it is rolled back to {} until the next push",
-            Vec::from_iter(backs).join(" and ")
-        );
+        let detail = format!("{failure}, so it is rolled back to {}", Vec::from_iter(backs).join(" and "));
         let turn = self.follower.ending(&cycle, Ending::RolledBack, &detail, &blamed, self.now);
         // The workload is written in the next round, so that a conflict there cannot lose the news.
         Advance::Write(

@@ -123,6 +123,7 @@ impl Follower<'_> {
             strategy,
             ready,
             template,
+            shape: None,
             tries: tries + 1,
             images,
         })))
@@ -130,20 +131,55 @@ impl Follower<'_> {
 
     /// Whether the last push was left where it failed.
     pub(super) fn last_failed(&self) -> bool {
-        self.stored()
-            .and_then(|stored| stored.history.first())
-            .is_some_and(|last| last.result == Ending::CycleFailed)
+        self.last_ending() == Some(Ending::CycleFailed)
+    }
+
+    /// Pins again what a rollback went back to, while the tag still names the push that failed.
+    pub(in crate::plan) fn restore(&self, findings: Findings<'_>, now: Timestamp) -> Option<Turn> {
+        let last = self.undone_rollback()?;
+        for (key, swap) in &last.images {
+            let tag = self.tags.iter().find(|tag| tag.slot.key == *key)?;
+            let back = &swap.back.as_ref()?.mirrored;
+            let builds = if back.repository() == tag.source.repository() {
+                &findings.sightings.get(&tag.source)?.builds
+            } else {
+                &findings.mirror.get(&tag.source)?.replica
+            };
+            builds.find(back.digest()?)?;
+            findings.sightings.get(&tag.source).filter(|seen| seen.digest.as_ref() == Ok(&swap.digest))?;
+        }
+        let template = self.subject.workload.fingerprint(&Images::new());
+        let tries = Some(if last.template == template { last.tries + 1 } else { 1 })
+            .filter(|tries| *tries <= TRIES + 1)?;
+        let cycle = Cycle {
+            phase: Phase::RollingBack,
+            at: now,
+            newest_pod: self.newest_pod(),
+            template,
+            tries,
+            ..last.clone()
+        };
+        let news = News::of(&cycle, None, "has failed here, so the digest from before it is pinned again");
+        Some(Turn {
+            news: Some(news),
+            ..self.aiming(self.storing(|stored| stored.cycle = Some(cycle.clone())), &cycle, |swap| {
+                swap.back.as_ref()
+            })
+        })
     }
 
     pub(super) fn newest_pod(&self) -> Timestamp {
         self.subject.pods.iter().map(|pod| created(pod)).max().unwrap_or_default()
     }
 
-    fn beginning(&self, cycle: Cycle) -> Turn {
+    fn beginning(&self, mut cycle: Cycle) -> Turn {
         let workload = self.subject.workload;
+        let restarts =
+            cycle.strategy != Strategy::Evict && cycle.images.values().all(|swap| swap.place != Place::Spec);
+        cycle.shape = (!restarts).then(|| workload.shape.clone());
         let stored = self.storing(|stored| stored.cycle = Some(cycle.clone()));
         let mut turn = self.aiming(stored, &cycle, |swap| Some(&swap.to));
-        if turn.change.is_none() && cycle.strategy != Strategy::Evict {
+        if restarts {
             turn.change = Some(Change::restarting(workload, cycle.at));
         }
         let named = self.images(&cycle, &[Place::Spec, Place::Pin], |swap| Some(&swap.to));

@@ -77,15 +77,13 @@ impl<'a> Cycling<'_, 'a> {
             Place::Spec => tag.slot.image.as_ref() != Some(&swap.to.mirrored),
             Place::Pin => tag.held != Some(&swap.to),
         };
-        let restarts = self.cycle.strategy != Strategy::Evict
-            && self.swaps.iter().all(|(_, swap)| swap.place != Place::Spec);
         let restarted = self
             .follower
             .subject
             .workload
             .restarted
             .is_some_and(|at| at.as_second() >= self.cycle.at.as_second());
-        self.swaps.iter().any(moved_on) || (restarts && !restarted)
+        self.swaps.iter().any(moved_on) || (self.cycle.shape.is_none() && !restarted)
     }
 
     /// The pods that still run what the cycle set out to replace, or `None` until that can be told.

@@ -22,7 +22,7 @@ pub use turn::{News, Turn};
 use super::{Code, Knowledge, Policy, Reason};
 use crate::{
     Strategy, Subject,
-    crd::{Following, Phase, Place},
+    crd::{Cycle, Ending, Following, Phase, Place, Swap},
     workload::{PullPolicy, Replicas, Role, Slot, Workload, marks::Entry},
 };
 
@@ -140,6 +140,29 @@ impl<'a> Follower<'a> {
         self.subject.snapshot.pin_of(self.subject.workload)?.following.as_ref()
     }
 
+    fn last_ending(&self) -> Option<Ending> {
+        Some(self.stored()?.history.first()?.result)
+    }
+
+    /// The last cycle, if it was rolled back and an apply has since taken that pin away.
+    fn undone_rollback(&self) -> Option<&'a Cycle> {
+        let stored = self.stored().filter(|_| self.last_ending() == Some(Ending::RolledBack))?;
+        let is_loose = |(key, swap): (&String, &Swap)| {
+            let tag = self
+                .tags
+                .iter()
+                .find(|tag| tag.slot.key == *key && Some(&tag.source) == swap.to.source().as_ref());
+            tag.is_some_and(|tag| {
+                tag.place == Place::Spec
+                    && swap.place == Place::Spec
+                    && tag.held.is_none_or(|held| *held == swap.to)
+            })
+        };
+        let failed =
+            |cycle: &&Cycle| cycle.images.values().any(|swap| stored.rejected.contains(&swap.digest));
+        stored.cycle.as_ref().filter(failed).filter(|cycle| cycle.images.iter().all(is_loose))
+    }
+
     fn is_mirrored(&self, tag: &Tagged<'_>) -> bool {
         let wanted = self.policy.to.as_ref().map(|to| to.repository(tag.source.repository()));
         tag.held.is_some_and(|held| Some(held.mirrored.repository()) == wanted.as_ref())
@@ -169,10 +192,11 @@ impl<'a> Follower<'a> {
 /// Adds what `subject` needs watched.
 pub(super) fn watch(subject: &Subject<'_>, policy: &Policy, watches: &mut BTreeMap<Reference, Watch>) {
     let Some(Ok(follower)) = Follower::of(subject, policy) else { return };
-    let cycle = follower
+    let active = follower
         .stored()
         .and_then(|stored| stored.cycle.as_ref())
         .filter(|cycle| cycle.phase != Phase::Ended);
+    let cycle = active.or_else(|| follower.undone_rollback());
     for tag in &follower.tags {
         let watch = watches.entry(tag.source.clone()).or_insert_with(|| Watch {
             interval: follower.interval,

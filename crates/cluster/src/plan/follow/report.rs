@@ -6,7 +6,7 @@ use jiff::{SignedDuration, Timestamp};
 use longshore_oci::{Digest, Reference};
 use serde::Serialize;
 
-use super::{Follower, Tagged};
+use super::{Follower, Tagged, is_ready};
 use crate::{
     Snapshot, Strategy, WorkloadId,
     crd::{Happening, Phase},
@@ -59,6 +59,7 @@ pub fn followed(snapshot: &Snapshot, policy: &Policy) -> Vec<Followed> {
                 last_check: seen.map(|seen| seen.since),
             }
         };
+        let is_down = !subject.pods.is_empty() && !subject.pods.iter().any(|pod| is_ready(pod));
         all.push(Followed {
             id: subject.id().clone(),
             interval: follower.map(|follower| follower.interval),
@@ -67,7 +68,8 @@ pub fn followed(snapshot: &Snapshot, policy: &Policy) -> Vec<Followed> {
             problem: outcome
                 .as_ref()
                 .map_or_else(|reason| Some(reason.clone()), Follower::obstacle)
-                .map(|reason| reason.message),
+                .map(|reason| reason.message)
+                .or_else(|| is_down.then(|| "none of its pods is ready".into())),
             images: follower
                 .iter()
                 .flat_map(|follower| follower.tags.iter().map(|tag| image(follower, tag)))

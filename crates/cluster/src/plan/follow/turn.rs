@@ -82,8 +82,9 @@ impl Follower<'_> {
         pick: impl Fn(&Swap) -> Option<&Entry>,
     ) -> Turn {
         let wanted = turn.pin.status.as_mut().and_then(|status| status.wanted.as_mut());
-        let pinned = self.images(cycle, &[Place::Pin], &pick);
-        turn.repins = !pinned.is_empty();
+        // The pin is what holds if the user's next apply takes the digest out of the spec.
+        let pinned = self.images(cycle, &[Place::Pin, Place::Spec], &pick);
+        turn.repins = !self.images(cycle, &[Place::Pin], &pick).is_empty();
         wanted.into_iter().for_each(|wanted| {
             wanted.images.extend(pinned.iter().map(|(slot, entry)| (slot.key.clone(), entry.clone())))
         });

@@ -73,6 +73,11 @@ impl Gate {
         {
             return round.steps.push(Step::Follow(note.into()));
         }
+        if let Some(turn) =
+            follower.restore(findings, now).filter(|_| !matches!(standing, Some(Standing::Ready(_))))
+        {
+            return round.steps.push(Step::Follow(turn.into()));
+        }
         match follower.begin(findings, self.limits.timeout, now) {
             _ if !at_rest => {}
             Ok(None) => {}

@@ -278,3 +278,48 @@ fn a_halt_stands_while_its_workload_cycles() {
     scene.gate = new_gate(Policy::new("m.io".parse().ok(), Filter::default()));
     assert!(scene.round().halted.is_some());
 }
+
+#[test]
+fn a_rollback_is_made_again_after_an_apply_takes_its_pin_away() {
+    let (mut scene, _) = Scene::rolling(|_| ());
+    scene.add_crashing("web-2");
+    scene.paper.now += TIMEOUT;
+    assert_eq!(scene.ending(), Some(Ending::RolledBack));
+    scene.paper.snapshot.remove(Resource::Workload(Kind::Pod), ("shop".into(), "web-2".into()));
+
+    scene.paper.put(Kind::DaemonSet, &following("web", "pin"));
+
+    let restored =
+        |scene: &mut Scene| Some(turns(&scene.round()).next()?.change.as_ref()?.edits[0].to.clone());
+    assert_eq!(restored(&mut scene), Some(format!("{SOURCE}@{}", Digest::of("old"))));
+    assert_eq!((0..5).filter_map(|_| restored(&mut scene)).count(), 2);
+}
+
+#[test]
+fn with_no_replicas_a_push_is_not_yet_delivered() {
+    let (mut scene, mut web) = Scene::rolling(|_| ());
+    web["status"].as_object_mut().unwrap().values_mut().for_each(|count| *count = 0.into());
+    scene.paper.put(Kind::DaemonSet, &web);
+    scene.paper.snapshot.remove(Resource::Workload(Kind::Pod), ("shop".into(), "web".into()));
+    assert_eq!(scene.round().steps, []);
+}
+
+#[test]
+fn a_crashing_push_gives_way_at_once_and_is_rejected_unless_the_template_was_edited_too() {
+    for edited in [false, true] {
+        let (mut scene, mut web) = Scene::rolling(|_| ());
+        if edited {
+            web["spec"]["template"]["spec"]["serviceAccountName"] = "typo".into();
+            scene.paper.put(Kind::DaemonSet, &web);
+        }
+        let mut crashing = pod("web", "web-2", &format!("{SOURCE}@{}", Digest::of("new")), running("new"));
+        crashing["status"]["containerStatuses"][0]["restartCount"] = 1.into();
+        crashing["metadata"]["creationTimestamp"] = json!(NOW);
+        scene.paper.put(Kind::Pod, &crashing);
+        assert_eq!(scene.ending(), None);
+        scene.check("twin");
+        let round = scene.round();
+        let stored = turns(&round).next().unwrap().pin.status.clone().unwrap().following.unwrap();
+        assert_eq!((stored.history[0].result, stored.rejected.is_empty()), (Ending::RolledBack, edited));
+    }
+}
