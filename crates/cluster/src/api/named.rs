@@ -12,7 +12,7 @@ use kube::{
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::Value;
 
-use super::{Cluster, Error, MANAGER, call, options};
+use super::{Cluster, Error, MANAGER, PAGE, call, options};
 
 pub trait Object:
     Resource<DynamicType = ()> + Clone + Debug + Serialize + DeserializeOwned + Send + 'static
@@ -41,10 +41,10 @@ impl Cluster {
         Named { cluster: self.clone(), api: Api::all(self.client.clone()), name: name.into() }
     }
 
-    /// The first few objects, in any namespace, that have these labels.
+    /// The first page of objects, in any namespace, that have these labels.
     pub async fn labelled<K: Object>(&self, selector: &str) -> Result<Vec<K>, Error> {
         let (api, page) =
-            (Api::<K>::all(self.client.clone()), ListParams::default().labels(selector).limit(20));
+            (Api::<K>::all(self.client.clone()), ListParams::default().labels(selector).limit(PAGE));
         Ok(call(&format!("list {}", K::plural(&())), api.list(&page)).await?.items)
     }
 }

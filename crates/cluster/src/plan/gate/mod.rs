@@ -24,6 +24,7 @@ use super::{
 use crate::{Snapshot, Subject, WorkloadId};
 
 const REFUSAL_PAUSE: SignedDuration = SignedDuration::from_mins(5);
+const FIRST_REMAKE_PAUSE: SignedDuration = SignedDuration::from_secs(15);
 /// A budget opens as soon as another pod is ready.
 const BUDGET_PAUSE: SignedDuration = SignedDuration::from_secs(5);
 
@@ -60,8 +61,8 @@ pub struct Gate {
     done: BTreeMap<WorkloadId, Timestamp>,
     /// Until when each is left alone.
     refusals: BTreeMap<WorkloadId, (Timestamp, Reason)>,
-    /// When pods of each workload were last deleted for the webhook to see them.
-    remade: BTreeMap<WorkloadId, Timestamp>,
+    /// When pods of each workload were last deleted for the webhook to see them, and the wait since.
+    remade: BTreeMap<WorkloadId, (Timestamp, SignedDuration)>,
     contests: Contests,
     net: Net,
     clocks: Clocks,
@@ -94,7 +95,7 @@ impl Gate {
     pub fn decide(&mut self, snapshot: &Snapshot, known: &Knowledge, now: Timestamp) -> Round {
         let (subjects, servers) = (self.policy.subjects(snapshot), Servers::new(snapshot, &self.policy));
         self.refusals.retain(|_, (until, _)| now < *until);
-        self.remade.retain(|_, at| now.duration_since(*at) < REFUSAL_PAUSE);
+        self.remade.retain(|_, (at, _)| now.duration_since(*at) < REFUSAL_PAUSE * 2);
         self.done.retain(|id, _| snapshot.uid_of(id).is_some());
         self.contests.forget_deleted(snapshot);
         self.net.next_round();
@@ -189,8 +190,17 @@ impl Gate {
         }
     }
 
+    /// The same answer for all of a workload's pods in one round.
+    fn may_remake(&mut self, root: &WorkloadId, now: Timestamp) -> bool {
+        let (at, wait) = self.remade.entry(root.clone()).or_insert((now, FIRST_REMAKE_PAUSE));
+        if now.duration_since(*at) >= *wait {
+            (*at, *wait) = (now, REFUSAL_PAUSE.min(*wait * 2));
+        }
+        *at == now
+    }
+
     /// A pod cannot be given the mirror's pull secret, but the webhook can give it to the next one.
-    /// That is tried only now and then, as the webhook may be what is broken.
+    /// That is tried less and less often, as the webhook may be only starting, or may be broken.
     fn remake(&mut self, subject: &Subject<'_>, round: &mut Round, now: Timestamp) -> Standing {
         let (pod, root) = (subject.workload, subject.root);
         let expendable = root.replicas().is_some() && !pod.is_running();
@@ -198,7 +208,7 @@ impl Gate {
             subject.snapshot.pin_of(root).is_some_and(|pin| pin.denied.is_none() && pin.fallen().is_none())
                 && pod.slots.iter().any(|slot| slot.pull_error.is_some() && subject.pinned(slot).is_some());
         let open = !self.conditions.paused && !self.conditions.mirror_down;
-        if expendable && pinned && open && *self.remade.entry(root.id.clone()).or_insert(now) == now {
+        if expendable && pinned && open && self.may_remake(&root.id, now) {
             round.steps.push(Step::replacing(root, pod, "cannot pull, and lacks the mirror's pull secret"));
         }
         Standing::Left(

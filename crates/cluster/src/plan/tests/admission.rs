@@ -102,8 +102,11 @@ fn a_pod_that_lacks_the_mirrors_pull_secret_is_made_again_but_not_over_and_over(
     paper.put(Kind::Pod, &member("web-a", "1", failing("a.io/app is down")));
     let mut gate = new_gate(Policy { pull_secret: Some("login".into()), ..paper.unattended(true) });
     assert!(matches!(&paper.decide(&mut gate).steps[..], [Step::Replace { pod, .. }] if pod.name == "web-a"));
-    paper.now += AFTER;
-    assert_eq!(paper.decide(&mut gate).steps, []);
+    let deletions = [(); 6].map(|()| {
+        paper.now += AFTER;
+        paper.decide(&mut gate).steps.len()
+    });
+    assert_eq!(deletions, [1, 1, 0, 1, 0, 0]);
 }
 
 #[test]
