@@ -92,12 +92,13 @@ fn only_confirmed_images_are_rewritten_and_sidecars_too_but_not_while_paused_or_
     namespace.deploy("Deployment", "web", &source);
 
     let bare = Namespace::workload("Pod", "bare", pod_spec(&source));
+    let mut admitted = Value::Null;
     eventually("both containers are rewritten", || {
-        let containers = &namespace.admits(&bare)["spec"]["containers"];
+        admitted = namespace.admits(&bare);
+        let containers = &admitted["spec"]["containers"];
         containers[0]["image"] == pinned && containers[1]["image"] == world.pinned(&sidecar, &proxy)
     });
-    let record =
-        namespace.admits(&bare)["metadata"]["annotations"]["longshore.io/original-images"].to_string();
+    let record = admitted["metadata"]["annotations"]["longshore.io/original-images"].to_string();
     [&source, &sidecar].iter().for_each(|image| assert_has(&record, &format!(r#"\"original\":\"{image}\""#)));
     assert_eq!((hooked.given(&unused), hooked.scheduler.records().len()), (json!(unused), 2));
     let owner = json!([{"apiVersion": "example.com/v1", "kind": "Database", "name": "db", "uid": "1", "controller": true}]);
