@@ -46,6 +46,22 @@ follow:
   # An existing Secret whose key `url` is told of each cycle, rollback and failure.
   notifySecret: ""
 
+# Backups of images to S3 or a folder, each asked for by a ClusterImageExport.
+exports:
+  enabled: true
+  # Secrets in the release's namespace that exports there may use, for S3 keys and for pulling.
+  secrets: []
+  # Lets exports in other namespaces use their own Secrets. The scheduler can then get any Secret
+  # in the namespaces that it watches.
+  tenantSecrets: false
+  # Where exports in other namespaces may use the scheduler's AWS identity or volume:
+  # s3://BUCKET, s3://BUCKET/PATH or an absolute folder. {namespace} stands for the export's.
+  tenantLocations: []
+  # For storage.target: FILE. A pod's volume source: {persistentVolumeClaim: {claimName: backups}}
+  # Either replica may lead, so it must be ReadWriteMany unless replicas is 1.
+  volume: {}
+  mountPath: /exports
+
 registries:
   # An existing kubernetes.io/dockerconfigjson Secret, with logins for the mirror and the sources.
   credentialsSecret: ""

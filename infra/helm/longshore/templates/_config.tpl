@@ -45,6 +45,8 @@ window:
 
 no-follow: {{ not .Values.follow.enabled }}
 follow-annotation: {{ toJson .Values.follow.annotations }}
+no-exports: {{ not .Values.exports.enabled }}
+tenant-exports: {{ toJson .Values.exports.tenantLocations }}
 task-queue: {{ .Values.aws.taskQueue | quote }}
 completion-queue: {{ .Values.aws.completionQueue | quote }}
 insecure-registry: {{ toJson .Values.registries.insecure }}

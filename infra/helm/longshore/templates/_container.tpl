@@ -58,6 +58,9 @@ volumeMounts:
   {{- range $name, $_ := include "longshore.volumes" . | fromYaml }}
   - {name: {{ $name }}, mountPath: /etc/longshore/{{ $name }}, readOnly: true}
   {{- end }}
+  {{- if include "longshore.exportVolume" . }}
+  - {name: exports, mountPath: {{ .Values.exports.mountPath | quote }}}
+  {{- end }}
   {{- with .Values.extraVolumeMounts }}
   {{- toYaml . | nindent 2 }}
   {{- end }}

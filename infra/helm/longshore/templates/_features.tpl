@@ -24,3 +24,7 @@
 {{- define "longshore.ownCertificate" -}}
 {{- if and (include "longshore.admission" .) (not .Values.webhook.certManager.enabled) }}true{{ end -}}
 {{- end }}
+
+{{- define "longshore.exportVolume" -}}
+{{- if and .Values.exports.enabled .Values.exports.volume }}true{{ end -}}
+{{- end }}

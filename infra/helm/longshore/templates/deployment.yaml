@@ -8,7 +8,12 @@ spec:
   replicas: {{ int .Values.replicas }}
   strategy:
     type: RollingUpdate
+    {{- if and (include "longshore.exportVolume" .) (le (int .Values.replicas) 1) }}
+    # The old pod goes first, since a new one may be unable to mount the volume until it has.
+    rollingUpdate: {maxUnavailable: 1, maxSurge: 0}
+    {{- else }}
     rollingUpdate: {maxUnavailable: 0, maxSurge: 1}
+    {{- end }}
   selector:
     matchLabels: {{- include "longshore.selector" . | nindent 6 }}
   template:
@@ -29,6 +34,10 @@ spec:
         runAsNonRoot: true
         runAsUser: 65532
         runAsGroup: 65532
+        {{- if include "longshore.exportVolume" . }}
+        fsGroup: 65532
+        fsGroupChangePolicy: OnRootMismatch
+        {{- end }}
         seccompProfile: {type: RuntimeDefault}
       containers:
         - {{ include "longshore.container" . | indent 10 | trim }}
@@ -36,6 +45,10 @@ spec:
         {{- range $name, $source := include "longshore.volumes" . | fromYaml }}
         - name: {{ $name }}
           {{- toYaml $source | nindent 10 }}
+        {{- end }}
+        {{- if include "longshore.exportVolume" . }}
+        - name: exports
+          {{- toYaml .Values.exports.volume | nindent 10 }}
         {{- end }}
         {{- with .Values.extraVolumes }}
         {{- toYaml . | nindent 8 }}

@@ -68,6 +68,24 @@ spec:
             description: >-
               `{{ $run }} status` names the workload. Push a build that works.
         {{- end }}
+        {{- if .Values.exports.enabled }}
+        - alert: LongshoreExportFailed
+          expr: sum(increase(longshore_exports_finished_total{ {{- $ours }}, result="failed"}[1h])) > 0
+          labels: {{ $labels }}
+          annotations:
+            summary: An export of images failed, so that backup is missing or incomplete.
+            description: >-
+              `kubectl get clusterimageexports -A` names it, and its status gives the cause.
+        - alert: LongshoreExportUndeletable
+          expr: max(longshore_exports_undeletable{ {{- $ours -}} }) > 0
+          for: 30m
+          labels: {{ $labels }}
+          annotations:
+            summary: An export was deleted, but Longshore cannot clean up after it.
+            description: >-
+              Check that the scheduler can still reach its storage, and delete there.
+              Read `kubectl -n {{ .Release.Namespace }} logs deploy/{{ $name }}` for the cause.
+        {{- end }}
         {{- if include "longshore.ownCertificate" . }}
         # It is renewed with 30 days left.
         - alert: LongshoreCertificateExpiring

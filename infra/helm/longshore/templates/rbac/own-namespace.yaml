@@ -24,6 +24,16 @@ rules:
     resourceNames: [{{ $name }}-tls]
     verbs: [get, list, watch, update]
   {{- end }}
+  {{- if .Values.exports.enabled }}
+  {{- include "longshore.exportRules" . | nindent 2 }}
+  {{- /* A rule with no names would grant every Secret. */}}
+  {{- with .Values.exports.secrets }}
+  - apiGroups: [""]
+    resources: [secrets]
+    resourceNames: {{ toJson . }}
+    verbs: [get]
+  {{- end }}
+  {{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding

@@ -76,3 +76,11 @@ rules:
     resources: [serviceaccounts]
     verbs: [get]
   {{- end }}
+  {{- if .Values.exports.enabled }}
+  {{- include "longshore.exportRules" . | nindent 2 }}
+  {{- if .Values.exports.tenantSecrets }}
+  - apiGroups: [""]
+    resources: [secrets]
+    verbs: [get]
+  {{- end }}
+  {{- end }}
