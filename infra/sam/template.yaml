@@ -41,7 +41,7 @@ Parameters:
     Default: 10
     MinValue: 2
     MaxValue: 1000
-    Description: The most instances of the replicate function. Each takes up to ten tasks.
+    Description: The most instances of the replicate function, and of the export function. Each takes up to ten tasks.
   CodeBuildProject:
     Type: String
     Default: ""
@@ -67,6 +67,16 @@ Parameters:
     Default: "true"
     AllowedValues: ["true", "false"]
     Description: Whether to give the scan read-only access entries. The clusters' authentication mode must include the API.
+  ExportBucket:
+    Type: String
+    Default: ""
+    AllowedPattern: "([a-z0-9][a-z0-9.-]{1,61}[a-z0-9])?"
+    Description: An existing bucket that exports may be written to, anywhere in it, as well as under exports/ in the stack's.
+  ExportSchedule:
+    Type: String
+    Default: ""
+    AllowedPattern: '((rate|cron)\(.+\))?'
+    Description: When to export the scanned clusters' images, as an EventBridge rate() or cron(). Needs ScanClusters.
   RepositoryTags:
     Type: String
     Default: ""
@@ -126,6 +136,11 @@ Rules:
     Assertions:
       - Assert: !Not [!Or [!Equals [!Ref VpcId, ""], !Equals [!Ref SubnetIds, ""], !Equals [!Ref SecurityGroupIds, ""]]]
         AssertDescription: Give VpcId, SubnetIds and SecurityGroupIds together.
+  ClustersToExport:
+    RuleCondition: !Not [!Equals [!Ref ExportSchedule, ""]]
+    Assertions:
+      - Assert: !Not [!Contains [!Ref ScanClusters, none]]
+        AssertDescription: ExportSchedule exports what a scan finds. Give ScanClusters too.
 
 Conditions:
   HasMirrorHost: !Not [!Equals [!Ref MirrorHost, ""]]
@@ -133,11 +148,13 @@ Conditions:
   HasOwnKey: !Not [!Or [!Equals [!Ref RepositoryKmsKey, ""], !Equals [!Ref RepositoryKmsKey, aws/ecr]]]
   HasLifecycle: !Not [!Equals [!Ref LifecyclePolicy, ""]]
   HasAccessPolicy: !Not [!Equals [!Ref AccessPolicy, ""]]
+  HasExportBucket: !Not [!Equals [!Ref ExportBucket, ""]]
   HasTopic: !Not [!Equals [!Ref AlarmTopicArn, ""]]
   InVpc: !Not [!Equals [!Ref VpcId, ""]]
   ReadsExternal: !Equals [!Ref ReplicateExternalRepos, "true"]
   Scans: !Not [!Equals [!Select [0, !Ref ScanClusters], none]]
   GrantsAccess: !And [!Condition Scans, !Equals [!Ref CreateAccessEntries, "true"]]
+  ExportsScans: !And [!Condition Scans, !Not [!Equals [!Ref ExportSchedule, ""]]]
 
 Globals:
   Function:
@@ -172,6 +189,15 @@ Resources:
       QueueName: !Sub ${AWS::StackName}-tasks
       SqsManagedSseEnabled: true
       # Six times the function's timeout. The function shortens it for each message that it takes.
+      VisibilityTimeout: 5400
+      MessageRetentionPeriod: 86400
+      RedrivePolicy: {deadLetterTargetArn: !GetAtt DeadTasks.Arn, maxReceiveCount: 3}
+
+  Exports:
+    Type: AWS::SQS::Queue
+    Properties:
+      QueueName: !Sub ${AWS::StackName}-exports
+      SqsManagedSseEnabled: true
       VisibilityTimeout: 5400
       MessageRetentionPeriod: 86400
       RedrivePolicy: {deadLetterTargetArn: !GetAtt DeadTasks.Arn, maxReceiveCount: 3}
@@ -212,7 +238,7 @@ Resources:
             Statement:
               - Effect: Allow
                 Action: [sqs:GetQueueAttributes, sqs:SendMessage]
-                Resource: !GetAtt Tasks.Arn
+                Resource: [!GetAtt Tasks.Arn, !GetAtt Exports.Arn]
               - Effect: Allow
                 Action: [sqs:DeleteMessage, sqs:GetQueueAttributes, sqs:ReceiveMessage]
                 Resource: !Sub arn:${AWS::Partition}:sqs:${AWS::Region}:${AWS::AccountId}:${AWS::StackName}-completions-${Cluster}
@@ -246,6 +272,8 @@ Resources:
         Rules:
           - {Id: work, Status: Enabled, Prefix: work/, ExpirationInDays: 14}
           - {Id: inventories, Status: Enabled, Prefix: inventories/, ExpirationInDays: 365}
+          # The parts of an interrupted export are charged for, but no listing of objects shows them.
+          - {Id: uploads, Status: Enabled, AbortIncompleteMultipartUpload: {DaysAfterInitiation: 2}}
 
   BucketPolicy:
     Type: AWS::S3::BucketPolicy
@@ -319,6 +347,24 @@ Resources:
               Action: [kms:CreateGrant, kms:DescribeKey, kms:RetireGrant]
               Resource: !Ref RepositoryKmsKey
             - !Ref AWS::NoValue
+
+  ExportPolicy:
+    Type: AWS::IAM::ManagedPolicy
+    Properties:
+      Description: Writes Longshore's exports
+      PolicyDocument:
+        Version: "2012-10-17"
+        Statement:
+          - Effect: Allow
+            Action: [s3:AbortMultipartUpload, s3:DeleteObject, s3:GetObject, s3:PutObject]
+            Resource:
+              - !Sub ${Bucket.Arn}/exports/*
+              - !If [HasExportBucket, !Sub "arn:${AWS::Partition}:s3:::${ExportBucket}/*", !Ref AWS::NoValue]
+          - Effect: Allow
+            Action: [s3:ListBucket, s3:ListBucketMultipartUploads]
+            Resource:
+              - !GetAtt Bucket.Arn
+              - !If [HasExportBucket, !Sub "arn:${AWS::Partition}:s3:::${ExportBucket}", !Ref AWS::NoValue]
 
   NetworkPolicy:
     Type: AWS::IAM::ManagedPolicy
@@ -432,6 +478,75 @@ Resources:
                 Action: [codebuild:BatchGetBuilds, codebuild:StartBuild, codebuild:StopBuild]
                 Resource: !GetAtt Build.Arn
 
+  # The export function
+
+  Export:
+    Type: AWS::Serverless::Function
+    Metadata:
+      BuildMethod: rust-cargolambda
+      BuildProperties: {Binary: export}
+    Properties:
+      Description: Exports images to S3, or starts and follows a build that does
+      Role: !GetAtt ExportRole.Arn
+      LoggingConfig: {LogGroup: !Ref ExportLogs}
+      # It follows a build as the replicate function does.
+      RecursiveLoop: Allow
+      Environment:
+        Variables:
+          LONGSHORE_STRATEGY: !Ref Strategy
+          LONGSHORE_CODEBUILD_PROJECT: !Ref Build
+          LONGSHORE_CODEBUILD_TIMEOUT: !Ref CodeBuildTimeout
+          LONGSHORE_EXPORT_BUCKET: !Ref ExportBucket
+
+  # The replicate function reports the dead tasks of both queues.
+  ExportTasks:
+    Type: AWS::Lambda::EventSourceMapping
+    Properties:
+      FunctionName: !Ref Export
+      EventSourceArn: !GetAtt Exports.Arn
+      BatchSize: 10
+      FunctionResponseTypes: [ReportBatchItemFailures]
+      ScalingConfig: {MaximumConcurrency: !Ref MaxConcurrency}
+
+  ExportLogs:
+    Type: AWS::Logs::LogGroup
+    Properties:
+      RetentionInDays: !Ref LogRetentionDays
+
+  ExportRole:
+    Type: AWS::IAM::Role
+    Properties:
+      AssumeRolePolicyDocument:
+        Version: "2012-10-17"
+        Statement:
+          - {Effect: Allow, Action: sts:AssumeRole, Principal: {Service: lambda.amazonaws.com}}
+      ManagedPolicyArns:
+        - !Ref ReadImagesPolicy
+        - !Ref ExportPolicy
+        - !If [InVpc, !Ref NetworkPolicy, !Ref AWS::NoValue]
+      Policies:
+        - PolicyName: export
+          PolicyDocument:
+            Version: "2012-10-17"
+            Statement:
+              - Effect: Allow
+                Action: [logs:CreateLogStream, logs:PutLogEvents]
+                Resource: !GetAtt ExportLogs.Arn
+              - Effect: Allow
+                Action: [sqs:ChangeMessageVisibility, sqs:DeleteMessage, sqs:GetQueueAttributes, sqs:ReceiveMessage]
+                Resource: !GetAtt Exports.Arn
+              - Effect: Allow
+                Action: sqs:SendMessage
+                Resource:
+                  - !GetAtt Exports.Arn
+                  - !Sub arn:${AWS::Partition}:sqs:${AWS::Region}:${AWS::AccountId}:${AWS::StackName}-completions-*
+              - Effect: Allow
+                Action: [s3:GetObject, s3:PutObject]
+                Resource: !Sub ${Bucket.Arn}/work/*
+              - Effect: Allow
+                Action: [codebuild:BatchGetBuilds, codebuild:StartBuild, codebuild:StopBuild]
+                Resource: !GetAtt Build.Arn
+
   # The build
 
   Build:
@@ -486,6 +601,7 @@ Resources:
       ManagedPolicyArns:
         - !Ref ReadImagesPolicy
         - !Ref PushPolicy
+        - !Ref ExportPolicy
         - !If [InVpc, !Ref NetworkPolicy, !Ref AWS::NoValue]
       Policies:
         - PolicyName: build
@@ -517,6 +633,7 @@ Resources:
         Variables:
           LONGSHORE_SCAN_CLUSTERS: !If [Scans, !Join [",", !Ref ScanClusters], ""]
           LONGSHORE_REPLICATE_EXTERNAL_REPOS: !Ref ReplicateExternalRepos
+          LONGSHORE_EXPORT_BUCKET: !Ref ExportBucket
 
   # One unreachable cluster fails the invocation, and a retry would scan the others again.
   ScanRetries:
@@ -543,6 +660,24 @@ Resources:
       Action: lambda:InvokeFunction
       Principal: events.amazonaws.com
       SourceArn: !GetAtt Schedule.Arn
+
+  ScheduledExport:
+    Type: AWS::Events::Rule
+    Condition: ExportsScans
+    Properties:
+      ScheduleExpression: !Ref ExportSchedule
+      State: ENABLED
+      Targets:
+        - {Id: scan, Arn: !GetAtt Scan.Arn, Input: '{"export": true}'}
+
+  ScheduledExportPermission:
+    Type: AWS::Lambda::Permission
+    Condition: ExportsScans
+    Properties:
+      FunctionName: !Ref Scan
+      Action: lambda:InvokeFunction
+      Principal: events.amazonaws.com
+      SourceArn: !GetAtt ScheduledExport.Arn
 
   ScanLogs:
     Type: AWS::Logs::LogGroup
@@ -575,6 +710,27 @@ Resources:
               - Effect: Allow
                 Action: s3:PutObject
                 Resource: !Sub ${Bucket.Arn}/inventories/*
+              - !If
+                - ExportsScans
+                - Effect: Allow
+                  Action: sqs:SendMessage
+                  Resource: !GetAtt Exports.Arn
+                - !Ref AWS::NoValue
+              - !If
+                - ExportsScans
+                - Effect: Allow
+                  Action: [s3:GetObject, s3:PutObject]
+                  Resource: !If
+                    - HasExportBucket
+                    - !Sub arn:${AWS::Partition}:s3:::${ExportBucket}/exports/scans/*
+                    - !Sub ${Bucket.Arn}/exports/scans/*
+                - !Ref AWS::NoValue
+              - !If
+                - ExportsScans
+                - Effect: Allow
+                  Action: s3:ListBucket
+                  Resource: !If [HasExportBucket, !Sub "arn:${AWS::Partition}:s3:::${ExportBucket}", !GetAtt Bucket.Arn]
+                - !Ref AWS::NoValue
 
   Fn::ForEach::Scanned:
     - Cluster
@@ -649,6 +805,21 @@ Resources:
       TreatMissingData: notBreaching
       AlarmActions: !If [HasTopic, [!Ref AlarmTopicArn], !Ref AWS::NoValue]
 
+  ExportBacklogAlarm:
+    Type: AWS::CloudWatch::Alarm
+    Properties:
+      AlarmDescription: An export has waited for half an hour. Raise MaxConcurrency, or read the export function's log.
+      Namespace: AWS/SQS
+      MetricName: ApproximateAgeOfOldestMessage
+      Dimensions: [{Name: QueueName, Value: !GetAtt Exports.QueueName}]
+      Statistic: Maximum
+      Period: 300
+      EvaluationPeriods: 1
+      ComparisonOperator: GreaterThanThreshold
+      Threshold: 1800
+      TreatMissingData: notBreaching
+      AlarmActions: !If [HasTopic, [!Ref AlarmTopicArn], !Ref AWS::NoValue]
+
   ReplicateErrorsAlarm:
     Type: AWS::CloudWatch::Alarm
     Properties:
@@ -656,6 +827,21 @@ Resources:
       Namespace: AWS/Lambda
       MetricName: Errors
       Dimensions: [{Name: FunctionName, Value: !Ref Replicate}]
+      Statistic: Sum
+      Period: 300
+      EvaluationPeriods: 1
+      ComparisonOperator: GreaterThanThreshold
+      Threshold: 0
+      TreatMissingData: notBreaching
+      AlarmActions: !If [HasTopic, [!Ref AlarmTopicArn], !Ref AWS::NoValue]
+
+  ExportErrorsAlarm:
+    Type: AWS::CloudWatch::Alarm
+    Properties:
+      AlarmDescription: The export function crashed or timed out. Read its log.
+      Namespace: AWS/Lambda
+      MetricName: Errors
+      Dimensions: [{Name: FunctionName, Value: !Ref Export}]
       Statistic: Sum
       Period: 300
       EvaluationPeriods: 1
@@ -689,6 +875,9 @@ Outputs:
   TaskQueue:
     Description: The scheduler's --task-queue
     Value: !Ref Tasks
+  Exports:
+    Description: Where exports may be written in the stack's bucket
+    Value: !Sub s3://${Bucket}/exports
   PushPolicy:
     Description: Also for the role of a scheduler with --mirror-private, which copies those images itself
     Value: !Ref PushPolicy

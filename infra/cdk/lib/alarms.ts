@@ -10,12 +10,13 @@ export interface AlarmsProps {
   readonly settings: Settings;
   readonly queues: Queues;
   readonly replicate: IFunction;
+  readonly exporter: IFunction;
   readonly scan: IFunction;
 }
 
 /** Alarms for what needs a person. Each description says what to do. */
 export class Alarms extends Construct {
-  constructor(scope: Construct, id: string, { settings, queues, replicate, scan }: AlarmsProps) {
+  constructor(scope: Construct, id: string, { settings, queues, replicate, exporter, scan }: AlarmsProps) {
     super(scope, id);
     const topic = settings.alarmTopicArn && Topic.fromTopicArn(this, "Topic", settings.alarmTopicArn);
     const alarm = (id: string, props: Pick<AlarmProps, "metric"> & Partial<AlarmProps>) => {
@@ -44,9 +45,19 @@ export class Alarms extends Construct {
       metric: queues.tasks.metricApproximateAgeOfOldestMessage(),
       threshold: 1800,
     });
+    alarm("ExportBacklogAlarm", {
+      alarmDescription:
+        "An export has waited for half an hour. Raise MaxConcurrency, or read the export function's log.",
+      metric: queues.exports.metricApproximateAgeOfOldestMessage(),
+      threshold: 1800,
+    });
     alarm("ReplicateErrorsAlarm", {
       alarmDescription: "The replicate function crashed or timed out. Read its log.",
       metric: replicate.metricErrors(),
+    });
+    alarm("ExportErrorsAlarm", {
+      alarmDescription: "The export function crashed or timed out. Read its log.",
+      metric: exporter.metricErrors(),
     });
     alarm("ScanErrorsAlarm", {
       alarmDescription: "A cluster could not be scanned. The scan function's log says which, and why.",

@@ -25,7 +25,7 @@ export interface BuildProps {
   readonly permissions: Permissions;
 }
 
-/** The CodeBuild project for copies that do not fit in a function's time. */
+/** The CodeBuild project for copies and exports that do not fit in a function's time. */
 export class Build extends Construct {
   readonly project: CfnProject;
 
@@ -35,7 +35,7 @@ export class Build extends Construct {
     const role = permissions.workerRole(this, "BuildRole", {
       name: "build",
       service: "codebuild",
-      pushes: true,
+      policies: [permissions.push, permissions.export],
       logs,
       statements: [
         allow(

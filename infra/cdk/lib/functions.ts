@@ -2,9 +2,10 @@ import { existsSync } from "node:fs";
 import { join, resolve } from "node:path";
 import { fileURLToPath } from "node:url";
 import { Duration, Stack } from "aws-cdk-lib";
-import type { PolicyStatement, Role } from "aws-cdk-lib/aws-iam";
+import type { IManagedPolicy, PolicyStatement, Role } from "aws-cdk-lib/aws-iam";
 import * as lambda from "aws-cdk-lib/aws-lambda";
 import type { IBucket } from "aws-cdk-lib/aws-s3";
+import type { IQueue } from "aws-cdk-lib/aws-sqs";
 import { Construct } from "constructs";
 import { allow, type Permissions } from "./permissions.ts";
 import type { Queues } from "./queues.ts";
@@ -17,7 +18,7 @@ export function defaultArtifacts(): string {
   return resolve(repository, process.env.CARGO_TARGET_DIR || "target", "lambda");
 }
 
-/** What both functions work with. */
+/** What every function works with. */
 export interface FunctionProps {
   readonly settings: Settings;
   readonly artifacts: string;
@@ -32,7 +33,9 @@ export interface RustFunctionProps extends FunctionProps {
   readonly binary: string;
   readonly description: string;
   readonly environment: Record<string, string>;
-  readonly pushes: boolean;
+  /** The queue that it may send tasks to. */
+  readonly queue: IQueue;
+  readonly policies: IManagedPolicy[];
   readonly statements: PolicyStatement[];
   readonly recursiveLoop?: lambda.RecursiveLoop;
 }
@@ -49,10 +52,10 @@ export class RustFunction extends Construct {
     this.role = props.permissions.workerRole(this, `${id}Role`, {
       name: props.binary,
       service: "lambda",
-      pushes: props.pushes,
+      policies: props.policies,
       logs,
       statements: [
-        allow(["sqs:SendMessage"], queues.tasks.queueArn, queues.anyCompletionsArn),
+        allow(["sqs:SendMessage"], props.queue.queueArn, queues.anyCompletionsArn),
         ...props.statements,
       ],
     });

@@ -1,9 +1,18 @@
 import { Stack } from "aws-cdk-lib";
-import { ManagedPolicy, PolicyDocument, PolicyStatement, Role, ServicePrincipal } from "aws-cdk-lib/aws-iam";
+import {
+  type IManagedPolicy,
+  ManagedPolicy,
+  PolicyDocument,
+  PolicyStatement,
+  Role,
+  ServicePrincipal,
+} from "aws-cdk-lib/aws-iam";
 import type { ILogGroup } from "aws-cdk-lib/aws-logs";
+import type { IBucket } from "aws-cdk-lib/aws-s3";
 import { Construct } from "constructs";
 import type { Queues } from "./queues.ts";
 import type { Settings } from "./settings.ts";
+import { exportBucketArn } from "./storage.ts";
 
 const PULL = ["ecr:BatchCheckLayerAvailability", "ecr:BatchGetImage", "ecr:GetDownloadUrlForLayer"];
 
@@ -36,14 +45,15 @@ export function allow(actions: string[], ...resources: string[]): PolicyStatemen
 export interface PermissionsProps {
   readonly settings: Settings;
   readonly queues: Queues;
+  readonly bucket: IBucket;
 }
 
 export interface WorkerRoleProps {
   /** The name of the role's inline policy. */
   readonly name: string;
   readonly service: "lambda" | "codebuild";
-  /** Whether it may write to the mirror. Every worker may read it. */
-  readonly pushes: boolean;
+  /** What it may write. Every worker may read the mirror. */
+  readonly policies: IManagedPolicy[];
   readonly logs: ILogGroup;
   readonly statements: PolicyStatement[];
 }
@@ -52,11 +62,12 @@ export interface WorkerRoleProps {
 export class Permissions extends Construct {
   readonly readImages: ManagedPolicy;
   readonly push: ManagedPolicy;
+  readonly export: ManagedPolicy;
   readonly network?: ManagedPolicy;
   /** By cluster. */
   readonly schedulers = new Map<string, ManagedPolicy>();
 
-  constructor(scope: Construct, id: string, { settings, queues }: PermissionsProps) {
+  constructor(scope: Construct, id: string, { settings, queues, bucket }: PermissionsProps) {
     super(scope, id);
     const stack = Stack.of(this);
     const arn = (service: string, resource: string) => stack.formatArn({ service, resource });
@@ -95,6 +106,23 @@ export class Permissions extends Construct {
       this.push.addStatements(allow(["kms:CreateGrant", "kms:DescribeKey", "kms:RetireGrant"], key));
     }
 
+    const other = exportBucketArn(this, settings);
+    this.export = new ManagedPolicy(this, "ExportPolicy", {
+      description: "Writes Longshore's exports",
+      statements: [
+        allow(
+          ["s3:AbortMultipartUpload", "s3:DeleteObject", "s3:GetObject", "s3:PutObject"],
+          bucket.arnForObjects("exports/*"),
+          ...(other ? [`${other}/*`] : []),
+        ),
+        allow(
+          ["s3:ListBucket", "s3:ListBucketMultipartUploads"],
+          bucket.bucketArn,
+          ...(other ? [other] : []),
+        ),
+      ],
+    });
+
     if (settings.vpcId) {
       this.network = new ManagedPolicy(this, "NetworkPolicy", {
         description: "Lets Lambda and CodeBuild place Longshore in a VPC",
@@ -115,7 +143,11 @@ export class Permissions extends Construct {
         managedPolicyName: `${stack.stackName}-${stack.region}-scheduler-${cluster}`,
         description: "For a Longshore scheduler's role, by Pod Identity or IRSA",
         statements: [
-          allow(["sqs:GetQueueAttributes", "sqs:SendMessage"], queues.tasks.queueArn),
+          allow(
+            ["sqs:GetQueueAttributes", "sqs:SendMessage"],
+            queues.tasks.queueArn,
+            queues.exports.queueArn,
+          ),
           allow(["sqs:DeleteMessage", "sqs:GetQueueAttributes", "sqs:ReceiveMessage"], completions.queueArn),
           ...readMirror(),
           // For `longshore doctor`.
@@ -131,10 +163,9 @@ export class Permissions extends Construct {
     const writeLogs = allow(["logs:CreateLogStream", "logs:PutLogEvents"], props.logs.logGroupArn);
     const role = new Role(scope, id, {
       assumedBy: new ServicePrincipal(`${props.service}.amazonaws.com`),
-      managedPolicies: [this.readImages],
+      managedPolicies: [this.readImages, ...props.policies],
       inlinePolicies: { [props.name]: new PolicyDocument({ statements: [writeLogs, ...props.statements] }) },
     });
-    if (props.pushes) role.addManagedPolicy(this.push);
     if (this.network) role.addManagedPolicy(this.network);
     return role;
   }

@@ -3,9 +3,10 @@ import { Queue, QueueEncryption, type QueueProps } from "aws-cdk-lib/aws-sqs";
 import { Construct } from "constructs";
 import type { Settings } from "./settings.ts";
 
-/** One queue of tasks for the whole stack, and one of completions for each cluster. */
+/** A queue of copies and one of exports for the whole stack, and one of completions for each cluster. */
 export class Queues extends Construct {
   readonly tasks: Queue;
+  readonly exports: Queue;
   readonly deadTasks: Queue;
   readonly deadCompletions: Queue;
   /** By cluster. */
@@ -29,11 +30,13 @@ export class Queues extends Construct {
       visibilityTimeout,
       retentionPeriod: Duration.days(14),
     });
-    this.tasks = queue("Tasks", "tasks", {
+    const work: QueueProps = {
       visibilityTimeout,
       retentionPeriod: Duration.days(1),
       deadLetterQueue: { queue: this.deadTasks, maxReceiveCount: 3 },
-    });
+    };
+    this.tasks = queue("Tasks", "tasks", work);
+    this.exports = queue("Exports", "exports", work);
 
     this.deadCompletions = queue("DeadCompletions", "dead-completions", {
       retentionPeriod: Duration.days(14),

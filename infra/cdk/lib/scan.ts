@@ -1,19 +1,20 @@
 import { Stack } from "aws-cdk-lib";
 import { CfnAccessEntry } from "aws-cdk-lib/aws-eks";
 import { CfnRule } from "aws-cdk-lib/aws-events";
-import { Policy } from "aws-cdk-lib/aws-iam";
+import { Policy, type PolicyStatement } from "aws-cdk-lib/aws-iam";
 import { CfnPermission, EventInvokeConfig, type IFunction } from "aws-cdk-lib/aws-lambda";
 import { Construct } from "constructs";
 import { type FunctionProps, RustFunction } from "./functions.ts";
 import { allow } from "./permissions.ts";
+import { exportBucketArn } from "./storage.ts";
 
-/** The function that scans EKS clusters, with its schedule and its access to each of them. */
+/** The function that scans EKS clusters, with its schedules and its access to each of them. */
 export class Scan extends Construct {
   readonly function: IFunction;
 
   constructor(scope: Construct, id: string, props: FunctionProps) {
     super(scope, id);
-    const { settings, bucket } = props;
+    const { settings, queues, bucket } = props;
     const stack = Stack.of(this);
     const scan = new RustFunction(this, "Scan", {
       ...props,
@@ -22,16 +23,23 @@ export class Scan extends Construct {
       environment: {
         LONGSHORE_SCAN_CLUSTERS: settings.scanClusters.join(","),
         LONGSHORE_REPLICATE_EXTERNAL_REPOS: String(settings.replicateExternalRepos),
+        LONGSHORE_EXPORT_BUCKET: settings.exportBucket,
       },
-      pushes: false,
-      statements: [allow(["s3:PutObject"], bucket.arnForObjects("inventories/*"))],
+      queue: queues.tasks,
+      policies: [],
+      statements: [
+        allow(["s3:PutObject"], bucket.arnForObjects("inventories/*")),
+        ...this.exportStatements(props),
+      ],
     });
     this.function = scan.function;
 
     // One unreachable cluster fails the invocation, and a retry would scan the others again.
     new EventInvokeConfig(this, "ScanRetries", { function: this.function, retryAttempts: 0 });
 
-    if (settings.scanClusters.length > 0) this.schedule(settings.scanSchedule);
+    if (settings.scanClusters.length > 0) this.schedule("Schedule", settings.scanSchedule);
+    if (settings.exportSchedule)
+      this.schedule("ScheduledExport", settings.exportSchedule, '{"export": true}');
 
     for (const cluster of settings.scanClusters) {
       new Policy(this, `ScanPolicy${cluster}`, {
@@ -56,14 +64,24 @@ export class Scan extends Construct {
     }
   }
 
+  private exportStatements({ settings, queues, bucket }: FunctionProps): PolicyStatement[] {
+    if (!settings.exportSchedule) return [];
+    const destination = exportBucketArn(this, settings) ?? bucket.bucketArn;
+    return [
+      allow(["sqs:SendMessage"], queues.exports.queueArn),
+      allow(["s3:GetObject", "s3:PutObject"], `${destination}/exports/scans/*`),
+      allow(["s3:ListBucket"], destination),
+    ];
+  }
+
   // The L2 Rule chooses its own names for the target and the permission.
-  private schedule(scheduleExpression: string): void {
-    const rule = new CfnRule(this, "Schedule", {
+  private schedule(id: string, scheduleExpression: string, input?: string): void {
+    const rule = new CfnRule(this, id, {
       scheduleExpression,
       state: "ENABLED",
-      targets: [{ id: "scan", arn: this.function.functionArn }],
+      targets: [{ id: "scan", arn: this.function.functionArn, input }],
     });
-    new CfnPermission(this, "SchedulePermission", {
+    new CfnPermission(this, `${id}Permission`, {
       functionName: this.function.functionName,
       action: "lambda:InvokeFunction",
       principal: "events.amazonaws.com",

@@ -12,7 +12,7 @@ export interface Settings {
   readonly replicateExternalRepos: boolean;
   /** Where a copy runs. `auto` uses the function, and CodeBuild for what does not fit in its time. */
   readonly strategy: (typeof STRATEGIES)[number];
-  /** The most instances of the replicate function. Each takes up to ten tasks. */
+  /** The most instances of the replicate function, and of the export function. Each takes up to ten tasks. */
   readonly maxConcurrency: number;
   /** A name for the CodeBuild project, instead of one made from the stack's. */
   readonly codeBuildProject: string;
@@ -24,6 +24,10 @@ export interface Settings {
   readonly scanSchedule: string;
   /** Whether to give the scan read-only access entries. The clusters must allow API authentication. */
   readonly createAccessEntries: boolean;
+  /** An existing bucket that exports may be written to, as well as under `exports/` in the stack's. */
+  readonly exportBucket: string;
+  /** When to export the scanned clusters' images, as a `rate()` or `cron()`. Needs `scanClusters`. */
+  readonly exportSchedule: string;
   /** Tags for new repositories, as `KEY=VALUE,KEY=VALUE`. */
   readonly repositoryTags: string;
   /** Encrypts new repositories with a key's ARN, or with `aws/ecr`, instead of AES-256. */
@@ -60,6 +64,8 @@ export const DEFAULTS: Settings = {
   scanClusters: [],
   scanSchedule: "rate(1 hour)",
   createAccessEntries: true,
+  exportBucket: "",
+  exportSchedule: "",
   repositoryTags: "",
   repositoryKmsKey: "",
   scanOnPush: false,
@@ -138,6 +144,15 @@ export function resolveSettings(stackName: string, given: Partial<Settings>): Se
   match("codeBuildProject", /^([A-Za-z0-9][\w-]{1,149})?$/, "use 2 to 150 letters, digits, - and _");
   between("codeBuildTimeout", 5, 2160);
   match("scanSchedule", /^(rate|cron)\(.+\)$/, "use rate() or cron(), such as rate(1 hour)");
+  match(
+    "exportBucket",
+    /^([a-z0-9][a-z0-9.-]{1,61}[a-z0-9])?$/,
+    "use a bucket's name, with no s3:// or path",
+  );
+  match("exportSchedule", /^((rate|cron)\(.+\))?$/, "use rate() or cron(), such as rate(1 day)");
+  if (settings.exportSchedule && settings.scanClusters.length === 0) {
+    throw new SettingError("exportSchedule exports what a scan finds; set scanClusters too");
+  }
   match("repositoryTags", /^([^=,]+=[^,]*(,[^=,]+=[^,]*)*)?$/, "use KEY=VALUE,KEY=VALUE");
   match("repositoryKmsKey", /^(aws\/ecr|arn:.+:key\/.+)?$/, "use a key's ARN, or aws/ecr");
   check(

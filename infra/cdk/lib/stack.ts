@@ -3,6 +3,7 @@ import type { IBucket } from "aws-cdk-lib/aws-s3";
 import { Construct } from "constructs";
 import { Alarms } from "./alarms.ts";
 import { Build } from "./build.ts";
+import { Export } from "./export.ts";
 import { defaultArtifacts } from "./functions.ts";
 import { Permissions } from "./permissions.ts";
 import { Queues } from "./queues.ts";
@@ -13,7 +14,7 @@ import { Storage } from "./storage.ts";
 
 export interface LongshoreStackProps extends StackProps, Partial<Settings> {
   /**
-   * The folder that holds `replicate/bootstrap` and `scan/bootstrap`.
+   * The folder that holds `replicate/bootstrap`, `export/bootstrap` and `scan/bootstrap`.
    *
    * @default - `lambda` in Cargo's target folder, where `npm run build` leaves them
    */
@@ -39,7 +40,11 @@ export class LongshoreStack extends Stack {
 
     this.queues = new Queues(this, "Queues", settings);
     this.bucket = new Storage(this, "Storage").bucket;
-    this.permissions = new Permissions(this, "Permissions", { settings, queues: this.queues });
+    this.permissions = new Permissions(this, "Permissions", {
+      settings,
+      queues: this.queues,
+      bucket: this.bucket,
+    });
 
     const { mirror, queues, bucket, permissions } = this;
     const shared = {
@@ -52,8 +57,15 @@ export class LongshoreStack extends Stack {
     };
     const { project } = new Build(this, "Build", shared);
     const replicate = new Replicate(this, "Replicate", { ...shared, project });
+    const exporter = new Export(this, "Export", { ...shared, project });
     const scan = new Scan(this, "Scan", shared);
-    new Alarms(this, "Alarms", { settings, queues, replicate: replicate.function, scan: scan.function });
+    new Alarms(this, "Alarms", {
+      settings,
+      queues,
+      replicate: replicate.function,
+      exporter: exporter.function,
+      scan: scan.function,
+    });
 
     this.addOutputs();
     this.usePlainLogicalIds();
@@ -66,6 +78,11 @@ export class LongshoreStack extends Stack {
 
     output("Mirror", this.mirror, "The scheduler's --to");
     output("TaskQueue", this.queues.tasks.queueUrl, "The scheduler's --task-queue");
+    output(
+      "Exports",
+      `s3://${this.bucket.bucketName}/exports`,
+      "Where exports may be written in the stack's bucket",
+    );
     output(
       "PushPolicy",
       this.permissions.push.managedPolicyArn,

@@ -1,11 +1,11 @@
-import { Duration, RemovalPolicy } from "aws-cdk-lib";
+import { Duration, RemovalPolicy, Stack } from "aws-cdk-lib";
 import { Effect, PolicyStatement, StarPrincipal } from "aws-cdk-lib/aws-iam";
 import { LogGroup } from "aws-cdk-lib/aws-logs";
 import { BlockPublicAccess, Bucket, BucketEncryption, BucketPolicy } from "aws-cdk-lib/aws-s3";
 import { Construct } from "constructs";
 import type { Settings } from "./settings.ts";
 
-/** The private bucket for work in progress and the scans' inventories. */
+/** The private bucket for work in progress, the scans' inventories and exports. */
 export class Storage extends Construct {
   readonly bucket: Bucket;
 
@@ -18,6 +18,8 @@ export class Storage extends Construct {
       lifecycleRules: [
         { id: "work", prefix: "work/", expiration: Duration.days(14) },
         { id: "inventories", prefix: "inventories/", expiration: Duration.days(365) },
+        // The parts of an interrupted export are charged for, but no listing of objects shows them.
+        { id: "uploads", abortIncompleteMultipartUploadAfter: Duration.days(2) },
       ],
     });
 
@@ -32,6 +34,11 @@ export class Storage extends Construct {
       }),
     );
   }
+}
+
+/** The ARN of the user's own bucket for exports, if there is one. */
+export function exportBucketArn(scope: Construct, { exportBucket }: Settings): string | undefined {
+  return exportBucket ? `arn:${Stack.of(scope).partition}:s3:::${exportBucket}` : undefined;
 }
 
 /** A log group that is deleted with the stack. */

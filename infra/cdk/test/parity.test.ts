@@ -31,6 +31,8 @@ const CASES: Record<string, { stackName?: string; parameters: Record<string, str
       CodeBuildTimeout: "120",
       ScanClusters: "prod-east,no-scheduler",
       ScanSchedule: "cron(0 3,15 * * ? *)",
+      ExportBucket: "offline.images-1",
+      ExportSchedule: "cron(0 4 ? * SUN *)",
       RepositoryTags: "team=platform,cost=images",
       RepositoryKmsKey: "arn:aws-cn:kms:cn-north-1:111122223333:key/1234abcd",
       ScanOnPush: "true",
@@ -52,6 +54,12 @@ const CASES: Record<string, { stackName?: string; parameters: Record<string, str
       CreateAccessEntries: "false",
       ScanOnPush: "true",
     },
+  },
+  "scheduled exports to the stack's bucket": {
+    parameters: { ScanClusters: "prod", ExportSchedule: "rate(1 day)" },
+  },
+  "a bucket for exports, and scans that export nothing": {
+    parameters: { ScanClusters: "prod", ExportBucket: "offline" },
   },
   "scans turned off by name": {
     parameters: { ScanClusters: "none", Strategy: "direct", ImmutableTags: "true" },
