@@ -1,8 +1,8 @@
 //! The Lambda functions. The binaries in `bin` only call the `main` functions here.
 
-pub mod replicate;
 pub mod scan;
 mod stack;
+pub mod worker;
 
 use tracing::Level;
 use tracing_subscriber::{filter::Targets, fmt::layer, prelude::*};

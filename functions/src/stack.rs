@@ -4,17 +4,19 @@ use std::{fmt::Display, str::FromStr, sync::Arc};
 
 use anyhow::{Context, anyhow};
 use longshore_aws::{
-    Aws, Bucket, RegistrySecrets,
+    Aws, Bucket, RegistrySecrets, S3,
     ecr::{Ecr, RepositorySettings},
     sqs::{QueueUrl, Sqs},
 };
-use longshore_oci::{Client, ClientOptions, Keyring, Prefix};
+use longshore_oci::{Client, ClientOptions, Keyring, Prefix, storage::Location};
 use longshore_tasks::Executor;
 
 pub(crate) struct Stack {
     pub name: String,
     pub to: Prefix,
     pub tasks: QueueUrl,
+    /// Where exports may go: the bucket that it was given, if any, and a folder of its own.
+    pub exports: Vec<Location>,
     pub bucket: Bucket,
     pub sqs: Sqs,
     /// Those that run a scheduler.
@@ -24,11 +26,16 @@ pub(crate) struct Stack {
 impl Stack {
     pub(crate) async fn from_env(aws: &Aws) -> anyhow::Result<Self> {
         let tasks = required("TASK_QUEUE")?;
-        let (bucket, sqs) = (Bucket::new(aws, required("BUCKET")?).await, Sqs::new(aws, &tasks).await);
+        let (own, given): (String, Option<String>) = (required("BUCKET")?, optional("EXPORT_BUCKET")?);
+        let exports =
+            given.iter().map(|name| Location::bucket(name)).chain([Location::bucket(&own)?.join("exports")]);
+        let exports = exports.collect::<Result<_, _>>()?;
+        let (bucket, sqs) = (Bucket::new(aws, own).await, Sqs::new(aws, &tasks).await);
         Ok(Self {
             name: required("STACK")?,
             to: required("TO")?,
             tasks,
+            exports,
             bucket,
             sqs,
             clusters: list("CLUSTERS")?,
@@ -49,6 +56,16 @@ impl Stack {
         })
     }
 
+    pub(crate) fn exports_to(&self, location: &Location) -> bool {
+        self.exports.iter().any(|allowed| allowed.contains(location))
+    }
+
+    /// Where scans keep the exports of `cluster`, less their names.
+    pub(crate) fn scans_of(&self, cluster: &str) -> anyhow::Result<Location> {
+        let root = self.exports.first().context("the stack has no bucket")?;
+        Ok(root.join(&format!("{}scans/{cluster}", if self.exports.len() > 1 { "exports/" } else { "" }))?)
+    }
+
     pub(crate) fn dead_tasks(&self) -> QueueUrl {
         self.tasks.sibling(&format!("{}-dead-tasks", self.name))
     }
@@ -63,7 +80,8 @@ pub(crate) fn executor(
     let ecr = Arc::new(Ecr::new(aws.clone(), repositories));
     let secrets = Arc::new(RegistrySecrets::new(aws.clone(), format!("{stack}/registries")));
     let keyrings: Vec<Arc<dyn Keyring>> = vec![ecr.clone(), secrets];
-    Ok(Arc::new(Executor::new(Client::new(ClientOptions::default())?, Arc::new(keyrings), ecr, None)))
+    let executor = Executor::new(Client::new(ClientOptions::default())?, Arc::new(keyrings), ecr, None);
+    Ok(Arc::new(executor.with_buckets(Arc::new(S3::new(aws.clone())))))
 }
 
 /// `LONGSHORE_<name>`, unless it is empty.

@@ -3,6 +3,7 @@
 use std::process::ExitCode;
 
 use longshore_cluster::{api, discovery::BadInput};
+use tokio::signal::unix::{SignalKind, signal};
 
 use crate::output;
 
@@ -37,4 +38,15 @@ pub(crate) fn code(result: anyhow::Result<Outcome>) -> ExitCode {
             if misdirected || error.is::<Usage>() || error.is::<BadInput>() { 2.into() } else { 1.into() }
         }
     }
+}
+
+/// Ends at SIGINT or SIGTERM. From this call on, neither kills the process.
+pub(crate) fn asked_to_stop() -> std::io::Result<impl Future<Output = ()>> {
+    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    Ok(async move {
+        tokio::select! {
+            _ = terminate.recv() => {}
+            _ = interrupt.recv() => {}
+        }
+    })
 }

@@ -1,11 +1,13 @@
 //! The `longshore` command.
 
+mod batch;
 mod cli;
 mod commands;
 mod controllers;
 mod daemon;
 mod exit;
 mod mover;
+mod net;
 mod output;
 mod webhook;
 
@@ -16,7 +18,7 @@ use exit::Outcome;
 
 fn main() -> ExitCode {
     exit::code(cli::parse().and_then(|Cli { command, log, .. }| {
-        output::start_log(&log, matches!(command, Command::Run(_)));
+        output::start_log(&log, matches!(command, Command::Run(_) | Command::Serve(_)));
         let runtime = tokio::runtime::Runtime::new()?;
         let outcome = runtime.block_on(dispatch(command));
         // A name lookup that hangs must not hold up the exit.
@@ -32,6 +34,10 @@ async fn dispatch(command: Command) -> anyhow::Result<Outcome> {
         Command::Run(options) => commands::run(options).await,
         Command::Status(options) => commands::status(options).await,
         Command::Revert(options) => commands::revert(options).await,
+        Command::Export(options) => commands::export(options).await,
+        Command::Verify(options) => commands::verify(options).await,
+        Command::Restore(options) => commands::restore(options).await,
+        Command::Serve(options) => commands::serve(options).await,
         Command::Doctor(options) => commands::doctor(options).await,
         Command::Crds(options) => commands::crds(&options),
         Command::Completions { shell } => commands::completions(shell),

@@ -11,6 +11,7 @@ pub struct Blob {
     hasher: Hasher,
     remaining: u64,
     finished: bool,
+    remedy: &'static str,
 }
 
 impl Blob {
@@ -21,7 +22,13 @@ impl Blob {
             hasher: blob.digest.hasher(),
             remaining: blob.size,
             finished: false,
+            remedy: "push the image again",
         }
+    }
+
+    /// What to do if it is corrupt.
+    pub(crate) fn advising(self, remedy: &'static str) -> Self {
+        Self { remedy, ..self }
     }
 
     /// Tells `observer` the size of each chunk that is read.
@@ -52,7 +59,7 @@ impl Blob {
     }
 
     fn corrupt(&self, how: &str) -> Error {
-        Error::new(ErrorKind::Corrupt, format!("blob {} {how}; push the image again", self.digest))
+        Error::new(ErrorKind::Corrupt, format!("blob {} {how}; {}", self.digest, self.remedy))
     }
 }
 

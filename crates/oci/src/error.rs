@@ -48,6 +48,11 @@ impl Error {
         Self::new(ErrorKind::Invalid, message)
     }
 
+    /// With `words` before its message.
+    pub fn after(self, words: &str) -> Self {
+        Self { message: printable(&format!("{words} {}", self.message)), ..self }
+    }
+
     pub fn kind(&self) -> ErrorKind {
         self.kind
     }

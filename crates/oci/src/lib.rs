@@ -1,14 +1,18 @@
-//! Image names, a registry client and the copy engine. Knows nothing of Kubernetes or AWS.
+//! Image names, a registry client, image layouts and the copy engine. Knows nothing of Kubernetes
+//! or AWS.
 
 mod auth;
 mod backoff;
 mod blob;
 mod copy;
 mod error;
+pub mod layout;
 mod manifest;
 mod name;
 mod registry;
 mod slots;
+mod sources;
+pub mod storage;
 mod store;
 pub mod text;
 
@@ -20,4 +24,5 @@ pub use manifest::{Descriptor, Manifest};
 pub use name::{Digest, EcrHost, Host, Platform, Prefix, Reference, Repository, Tag, Target};
 pub use registry::{Access, Client, ClientOptions};
 pub use slots::Slots;
+pub use sources::Sources;
 pub use store::{BlobSource, Store};

@@ -10,7 +10,7 @@ use crate::{Digest, Error, ErrorKind, Platform, Result};
 
 pub(crate) const MAX_MANIFEST_BYTES: usize = 4 << 20;
 const OCI_MANIFEST: &str = "application/vnd.oci.image.manifest.v1+json";
-const OCI_INDEX: &str = "application/vnd.oci.image.index.v1+json";
+pub(crate) const OCI_INDEX: &str = "application/vnd.oci.image.index.v1+json";
 pub(crate) const MANIFEST_TYPES: [&str; 4] = [
     OCI_INDEX,
     OCI_MANIFEST,
@@ -34,6 +34,19 @@ pub struct Descriptor {
 }
 
 impl Descriptor {
+    pub(crate) fn bare(digest: Digest, size: u64) -> Self {
+        Self { media_type: String::new(), digest, size, rest: BTreeMap::new() }
+    }
+
+    pub(crate) fn annotation(&self, key: &str) -> Option<&str> {
+        self.rest.get("annotations")?[key].as_str()
+    }
+
+    pub(crate) fn annotated(mut self, annotations: Value) -> Self {
+        self.rest.insert("annotations".into(), annotations);
+        self
+    }
+
     pub(crate) fn platform(&self) -> Option<Platform> {
         let platform = self.rest.get("platform")?;
         let variant = platform["variant"].as_str().filter(|variant| !variant.is_empty());
@@ -48,7 +61,7 @@ impl Descriptor {
     }
 
     fn attests(&self) -> Option<Digest> {
-        self.rest.get("annotations")?[ATTESTS].as_str()?.parse().ok()
+        self.annotation(ATTESTS)?.parse().ok()
     }
 }
 
@@ -118,6 +131,11 @@ impl Manifest {
 
     pub fn media_type(&self) -> &str {
         &self.media_type
+    }
+
+    pub(crate) fn descriptor(&self) -> Descriptor {
+        let bare = Descriptor::bare(self.digest.clone(), self.bytes.len() as u64);
+        Descriptor { media_type: self.media_type.clone(), ..bare }
     }
 
     /// An index's entries; none for an image manifest.

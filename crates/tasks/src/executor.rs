@@ -4,18 +4,41 @@ use async_trait::async_trait;
 use futures::{FutureExt, future::BoxFuture};
 use jiff::Timestamp;
 use longshore_oci::{
-    Access, Client, Copier, Digest, Job, Keyring, Mode, Progress, PullSecrets, Reference, Repository, Result,
-    Store,
+    Access, Client, Copier, Digest, Error, ErrorKind, Job, Keyring, Mode, Progress, PullSecrets, Reference,
+    Repository, Result, Store,
+    storage::{Folder, Location, Storage},
 };
 use tokio::task::JoinSet;
 
-use crate::{Completion, Failure, Output, PullSecret, Replica, Replicate, Task, Work, replicate};
+use crate::{
+    Completion, Failure, Output, PullSecret, Replica, Task, Work,
+    export::{BucketAccess, KeySource, Keys},
+    replicate, save,
+};
 
-/// Reads the pull secrets that a task names.
+/// Reads the secrets that a task names.
 #[async_trait]
 pub trait SecretSource: Send + Sync {
     /// Also returns, for each secret that could not be used, why not.
     async fn read(&self, secrets: &[PullSecret]) -> (PullSecrets, Vec<String>);
+
+    async fn keys(&self, source: &KeySource) -> Result<Keys>;
+}
+
+/// Reaches S3, and stores that resemble it.
+#[async_trait]
+pub trait Buckets: Send + Sync {
+    /// `path` is empty, or ends with a slash. With no `keys`, as the process's own identity.
+    async fn open(
+        &self,
+        bucket: &str,
+        path: &str,
+        access: &BucketAccess,
+        keys: Option<Keys>,
+    ) -> Arc<dyn Storage>;
+
+    /// Waits until every upload that was cancelled has been aborted.
+    async fn settle(&self);
 }
 
 /// Looks after a registry whose repositories must be made before they are pushed to.
@@ -31,6 +54,7 @@ pub struct Executor {
     keyring: Arc<dyn Keyring>,
     provisioner: Arc<dyn Provisioner>,
     secrets: Option<Arc<dyn SecretSource>>,
+    buckets: Option<Arc<dyn Buckets>>,
 }
 
 impl Executor {
@@ -40,7 +64,37 @@ impl Executor {
         provisioner: Arc<dyn Provisioner>,
         secrets: Option<Arc<dyn SecretSource>>,
     ) -> Self {
-        Self { client, copier: Copier::default(), keyring, provisioner, secrets }
+        Self { client, copier: Copier::default(), keyring, provisioner, secrets, buckets: None }
+    }
+
+    /// Lets it export to buckets, as well as to folders.
+    pub fn with_buckets(self, buckets: Arc<dyn Buckets>) -> Self {
+        Self { buckets: Some(buckets), ..self }
+    }
+
+    /// Makes no request of the storage.
+    pub async fn storage(&self, location: &Location, access: &BucketAccess) -> Result<Arc<dyn Storage>> {
+        let cannot = |what| {
+            Error::new(ErrorKind::Invalid, format!("this worker cannot reach {what}, which {location} needs"))
+        };
+        let (bucket, path) = match location {
+            Location::Folder(root) => return Ok(Arc::new(Folder::new(root.clone()))),
+            Location::Bucket { bucket, path } => (bucket, path),
+        };
+        let keys = match &access.keys {
+            Some(source) => {
+                Some(self.secrets.as_ref().ok_or_else(|| cannot("a cluster's Secrets"))?.keys(source).await?)
+            }
+            None => None,
+        };
+        Ok(self.buckets.as_ref().ok_or_else(|| cannot("buckets"))?.open(bucket, path, access, keys).await)
+    }
+
+    /// For a process that is about to end or be frozen, and that has dropped its tasks.
+    pub async fn settle(&self) {
+        if let Some(buckets) = &self.buckets {
+            buckets.settle().await;
+        }
     }
 
     pub fn client(&self) -> &Client {
@@ -63,11 +117,11 @@ impl Executor {
     }
 
     /// Whether one of the pull secrets that `work` names is for its source, or might be.
-    pub async fn has_pull_secret(&self, work: &Replicate) -> bool {
-        let Some(reader) = &self.secrets else { return false };
-        let (secrets, problems) = reader.read(&work.pull_secrets).await;
+    pub async fn has_pull_secret(&self, work: &Work) -> bool {
+        let Some((reader, (source, named))) = self.secrets.as_ref().zip(work.source()) else { return false };
+        let (secrets, problems) = reader.read(named).await;
         !problems.is_empty()
-            || secrets.credentials(work.source.repository()).await.is_ok_and(|found| !found.is_empty())
+            || secrets.credentials(source.repository()).await.is_ok_and(|found| !found.is_empty())
     }
 
     /// Runs `task` until it ends or its deadline passes. An expired one is not started.
@@ -75,12 +129,19 @@ impl Executor {
         let Ok(allowed) = task.deadline.duration_since(Timestamp::now()).try_into() else {
             return task.complete(None, Some(Failure::overdue()));
         };
-        let Work::Replicate(work) = &task.work;
-        match tokio::time::timeout(allowed, replicate::run(self, work, mode, progress)).await {
-            Ok((replica, error)) => task.complete(
-                Some(Output::Replicate { replica, bytes: progress.moved() }),
-                error.map(Failure::from),
-            ),
+        let running = async {
+            match &task.work {
+                Work::Replicate(work) => {
+                    let (replica, error) = replicate::run(self, work, mode, progress).await;
+                    (Some(Output::Replicate { replica, bytes: progress.moved() }), error)
+                }
+                Work::Export(work) => {
+                    save::run(self, work, progress).await.unwrap_or_else(|error| (None, Some(error)))
+                }
+            }
+        };
+        match tokio::time::timeout(allowed, running).await {
+            Ok((output, error)) => task.complete(output, error.map(Failure::from)),
             Err(_) => task.complete(None, Some(Failure::overdue())),
         }
     }
@@ -94,7 +155,7 @@ impl Executor {
         secrets: &[PullSecret],
     ) -> Result<Replica> {
         let progress = Arc::default();
-        let store = self.source(source.repository(), secrets, &progress).await;
+        let store = self.source(source.repository(), secrets, true, &progress).await;
         let digest = replicate::resolve(store.as_ref(), source).await?;
         let mut replica = Replica { digest: Some(digest.clone()), ..Replica::default() };
         let others: Vec<_> = mirrored.iter().filter(|mirrored| mirrored.digest() != Some(&digest)).collect();
@@ -116,7 +177,7 @@ impl Executor {
         image: &Reference,
         secrets: &[PullSecret],
     ) -> Result<(Digest, Arc<dyn Store>)> {
-        let store = self.source(image.repository(), secrets, &Progress::default()).await;
+        let store = self.source(image.repository(), secrets, true, &Progress::default()).await;
         Ok((replicate::resolve(store.as_ref(), image).await?, store))
     }
 
@@ -125,7 +186,7 @@ impl Executor {
         self.client.try_push(repository, self.keyring.clone()).await
     }
 
-    pub(crate) fn open(&self, repository: &Repository, access: Access) -> Arc<dyn Store> {
+    pub fn open(&self, repository: &Repository, access: Access) -> Arc<dyn Store> {
         let store = self.client.open(repository, access, self.keyring.clone());
         if access == Access::Push { self.provisioner.manage(store) } else { store }
     }
@@ -134,19 +195,21 @@ impl Executor {
         &self,
         name: &Repository,
         secrets: &[PullSecret],
+        own_logins: bool,
         progress: &Progress,
     ) -> Arc<dyn Store> {
-        let Some(reader) = self.secrets.as_ref().filter(|_| !secrets.is_empty()) else {
-            return self.open(name, Access::Pull);
-        };
-        let (secrets, problems) = reader.read(secrets).await;
-        problems.into_iter().for_each(|problem| progress.note(problem));
-        let keyrings: Vec<Arc<dyn Keyring>> = vec![Arc::new(secrets), self.keyring.clone()];
+        let mut keyrings: Vec<Arc<dyn Keyring>> = Vec::new();
+        if let Some(reader) = self.secrets.as_ref().filter(|_| !secrets.is_empty()) {
+            let (secrets, problems) = reader.read(secrets).await;
+            problems.into_iter().for_each(|problem| progress.note(problem));
+            keyrings.push(Arc::new(secrets));
+        }
+        keyrings.extend(own_logins.then(|| self.keyring.clone()));
         self.client.open(name, Access::Pull, Arc::new(keyrings))
     }
 
     /// A copy from a store to itself, which succeeds only for what is whole there.
-    pub(crate) fn in_place<'a>(
+    pub fn in_place<'a>(
         &'a self,
         store: &'a Arc<dyn Store>,
         mode: Mode,

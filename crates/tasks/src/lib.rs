@@ -2,14 +2,16 @@
 //! transports that carry them. Knows nothing of Kubernetes or AWS.
 
 mod executor;
+pub mod export;
 mod in_process;
 mod message;
 mod notice;
 mod replicate;
+mod save;
 mod status;
 mod transport;
 
-pub use executor::{Executor, Provisioner, SecretSource};
+pub use executor::{Buckets, Executor, Provisioner, SecretSource};
 pub use in_process::InProcess;
 pub use message::{Class, Completion, Failure, Output, PullSecret, Replica, Replicate, Task, TaskId, Work};
 pub use notice::{Extension, Notice, Recheck};

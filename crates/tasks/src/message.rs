@@ -3,9 +3,13 @@
 use std::fmt;
 
 use jiff::Timestamp;
-use longshore_oci::{Digest, ErrorKind, Host, Image, Platform, Prefix, Reference, Repository};
+use longshore_oci::{
+    Digest, ErrorKind, Host, Image, Platform, Prefix, Reference, Repository, layout::Summary,
+};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+
+use crate::export::{Export, Saved, Step};
 
 /// Raised only for a change that an older reader would misunderstand; new fields are ignored.
 const VERSION: u32 = 1;
@@ -85,6 +89,35 @@ impl Task {
 #[serde(tag = "kind", rename_all = "camelCase")]
 pub enum Work {
     Replicate(Replicate),
+    Export(Export),
+}
+
+impl Work {
+    /// The image that it copies, if it does, and the pull secrets that may be needed for that.
+    pub fn source(&self) -> Option<(&Reference, &[PullSecret])> {
+        match self {
+            Self::Replicate(work) => Some((&work.source, &work.pull_secrets)),
+            Self::Export(Export { step: Step::Save(save), .. }) => Some((&save.source, &save.pull_secrets)),
+            Self::Export(_) => None,
+        }
+    }
+
+    pub fn forget_pull_secrets(&mut self) {
+        match self {
+            Self::Replicate(work) => work.pull_secrets.clear(),
+            Self::Export(Export { step: Step::Save(save), .. }) => save.pull_secrets.clear(),
+            Self::Export(_) => {}
+        }
+    }
+}
+
+impl fmt::Display for Work {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Replicate(work) => write!(f, "mirroring {}", work.source),
+            Self::Export(work) => work.fmt(f),
+        }
+    }
 }
 
 /// Brings one source reference into the mirror.
@@ -143,7 +176,10 @@ impl Completion {
 
     /// What a replicate task saw in the mirror; nothing, if it did not get to say.
     pub fn replica(&self) -> Replica {
-        self.output.as_ref().map(|Output::Replicate { replica, .. }| replica.clone()).unwrap_or_default()
+        match &self.output {
+            Some(Output::Replicate { replica, .. }) => replica.clone(),
+            _ => Replica::default(),
+        }
     }
 }
 
@@ -151,6 +187,8 @@ impl Completion {
 #[serde(tag = "kind", rename_all = "camelCase")]
 pub enum Output {
     Replicate { replica: Replica, bytes: u64 },
+    Save(Saved),
+    Seal(Summary),
 }
 
 /// What the mirror was seen to hold for one source reference.
@@ -217,7 +255,7 @@ impl Failure {
         Self { class: Class::Retryable, message: message.into(), until: None, host: None }
     }
 
-    pub(crate) fn overdue() -> Self {
+    pub fn overdue() -> Self {
         Self::retryable("the task did not finish by its deadline; for a large image, raise --copy-timeout")
     }
 }
@@ -244,9 +282,8 @@ mod tests {
     #[test]
     fn a_version_1_task_opens_with_fields_missing_or_added() {
         let task: Task = serde_json::from_str(STORED).unwrap();
-        let Work::Replicate(work) = &task.work;
         assert_eq!((task.id.subject(), task.attempt), ("nginx", 2));
-        assert_eq!(work.source.to_string(), "docker.io/library/nginx:latest");
+        assert_eq!(task.work.to_string(), "mirroring docker.io/library/nginx:latest");
         assert_eq!(serde_json::from_value::<Task>(serde_json::to_value(&task).unwrap()).unwrap(), task);
     }
 

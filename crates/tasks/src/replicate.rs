@@ -15,7 +15,7 @@ pub(crate) async fn run(
     mode: Mode,
     progress: &Arc<Progress>,
 ) -> (Replica, Option<Error>) {
-    let source = executor.source(work.source.repository(), &work.pull_secrets, progress).await;
+    let source = executor.source(work.source.repository(), &work.pull_secrets, true, progress).await;
     let mirror = executor.open(&work.to.repository(work.source.repository()), Access::Push);
     let resolved = resolve(source.as_ref(), &work.source).await;
     let in_place = executor.in_place(&mirror, mode, progress);

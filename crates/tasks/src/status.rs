@@ -5,7 +5,7 @@ use longshore_oci::Digest;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{Class, Completion, Extension, Failure, TaskId};
+use crate::{Class, Completion, Extension, Failure, Task, TaskId, Work};
 
 const LONGEST_BACKOFF: SignedDuration = SignedDuration::from_mins(5);
 
@@ -78,6 +78,11 @@ impl TaskStatus {
             retry_at: None,
             error: None,
         }
+    }
+
+    /// The message for the attempt that is running.
+    pub fn task(&self, work: Work) -> Task {
+        Task::new(self.id.clone(), self.attempt, self.deadline.unwrap_or_default(), work)
     }
 
     /// Whether the task is waiting only to be sent.

@@ -1,4 +1,6 @@
+use longshore_functions::worker::{self, Job};
+
 #[tokio::main]
 async fn main() -> Result<(), lambda_runtime::Error> {
-    longshore_functions::replicate::main().await
+    worker::main(Job::Replicate).await
 }

@@ -9,14 +9,14 @@ use std::{
 use clap::Args;
 use jiff::SignedDuration;
 use longshore_aws::{
-    Aws,
+    Aws, S3,
     ecr::{Ecr, RepositorySettings},
 };
 use longshore_cluster::{api::Cluster, plan::Need};
 use longshore_oci::{Client, ClientOptions, DockerConfig, Host, Keyring, Platform, Prefix, Reference};
 use longshore_tasks::{Executor, Replicate, Retries, SecretSource};
 
-use super::{aws::Repositories, duration};
+use super::duration;
 use crate::exit::usage;
 
 #[derive(Clone, Debug, Args)]
@@ -50,10 +50,10 @@ pub(crate) struct Registries {
 pub(crate) struct Copying {
     /// Copy only these platforms, as in linux/arm64; never narrows an image pinned by digest
     #[arg(long, value_name = "OS/ARCH", value_delimiter = ',')]
-    platform: Vec<Platform>,
+    pub platform: Vec<Platform>,
     /// Leave out signatures and referrers
     #[arg(long)]
-    no_signatures: bool,
+    pub no_signatures: bool,
     /// Tries for an image before it counts as failed
     #[arg(long, value_name = "N", default_value = "3")]
     attempts: NonZeroU32,
@@ -62,8 +62,13 @@ pub(crate) struct Copying {
     pub copy_timeout: SignedDuration,
     #[command(flatten)]
     pub registries: Registries,
-    #[command(flatten)]
-    repositories: Repositories,
+}
+
+#[derive(Debug, Args)]
+pub(crate) struct Patience {
+    /// How long an image waits for a registry's rate limit before it counts as failed
+    #[arg(long, value_name = "DURATION", default_value = "5m", value_parser = duration)]
+    pub rate_limit_wait: SignedDuration,
 }
 
 impl Registries {
@@ -86,19 +91,18 @@ impl Registries {
         let client = Client::new(options).map_err(usage)?;
         // It reads only what a task names, and without --mirror-private a copy names none.
         let secrets = cluster.map(|cluster| Arc::new(cluster.clone()) as Arc<dyn SecretSource>);
-        let ecr = Arc::new(Ecr::new(Aws::new("longshore"), settings));
+        let aws = Aws::new("longshore");
+        let ecr = Arc::new(Ecr::new(aws.clone(), settings));
         // A login that `docker login` stored for ECR expires, so ours comes first.
         let keyrings: Vec<Arc<dyn Keyring>> =
             vec![ecr.clone(), Arc::new(DockerConfig::from_env().map_err(usage)?)];
-        Ok(Arc::new(Executor::new(client, Arc::new(keyrings), ecr, secrets)))
+        Ok(Arc::new(
+            Executor::new(client, Arc::new(keyrings), ecr, secrets).with_buckets(Arc::new(S3::new(aws))),
+        ))
     }
 }
 
 impl Copying {
-    pub(crate) fn executor(&self, cluster: Option<&Cluster>) -> anyhow::Result<Arc<Executor>> {
-        self.registries.executor(cluster, self.repositories.settings())
-    }
-
     pub(crate) fn retries(&self, backoff: SignedDuration, slow: SignedDuration) -> Retries {
         Retries { attempts: self.attempts.get(), backoff, slow }
     }

@@ -2,6 +2,7 @@
 
 mod aws;
 mod copying;
+mod exports;
 mod moving;
 mod run;
 mod selection;
@@ -9,8 +10,10 @@ mod settings;
 
 use std::path::PathBuf;
 
+use aws::Repositories;
 use clap::{Args, Parser, Subcommand, ValueEnum};
-pub(crate) use copying::{Copying, Registries};
+pub(crate) use copying::{Copying, Patience, Registries};
+pub(crate) use exports::{Export, Restore, Serve, Verify};
 use jiff::SignedDuration;
 use longshore_oci::Prefix;
 pub(crate) use moving::Moving;
@@ -71,6 +74,14 @@ pub(crate) enum Command {
     Status(Status),
     /// Put workloads back on their original images
     Revert(Revert),
+    /// Save images in S3 or a folder, as an OCI image layout
+    Export(Export),
+    /// Re-hash an export, and name the images that any damage affects
+    Verify(Verify),
+    /// Push an export's images to a mirror
+    Restore(Restore),
+    /// Be a read-only registry for an export
+    Serve(Serve),
     /// Check the cluster, permissions, mirror and queues, and whether it is safe to uninstall
     Doctor(Doctor),
     /// Print the custom resource definitions that `run` needs
@@ -98,15 +109,16 @@ pub(crate) struct Sync {
     /// Copy images, and leave workloads as they are
     #[arg(long)]
     pub no_patch: bool,
-    /// How long an image waits for a registry's rate limit before it counts as failed
-    #[arg(long, value_name = "DURATION", default_value = "5m", value_parser = duration)]
-    pub rate_limit_wait: SignedDuration,
+    #[command(flatten)]
+    pub patience: Patience,
     #[command(flatten)]
     pub output: Output,
     #[command(flatten)]
     pub selection: Selection,
     #[command(flatten)]
     pub copying: Copying,
+    #[command(flatten)]
+    pub repositories: Repositories,
     #[command(flatten)]
     pub moving: Moving,
 }

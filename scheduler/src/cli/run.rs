@@ -11,8 +11,8 @@ use longshore_cluster::{
 use longshore_oci::Prefix;
 use serde::{Deserialize, Serialize};
 
-use super::{ClusterSelection, Copying, Moving, aws::Queues, duration, object_name};
-use crate::daemon::Window;
+use super::{ClusterSelection, Copying, Moving, Repositories, aws::Queues, duration, object_name};
+use crate::{controllers::exports::Allotment, daemon::Window};
 
 #[derive(Debug, Args)]
 pub(crate) struct Run {
@@ -43,6 +43,8 @@ pub(crate) struct Run {
     #[command(flatten)]
     pub following: Following,
     #[command(flatten)]
+    pub exporting: Exporting,
+    #[command(flatten)]
     pub serving: Serving,
     #[command(flatten)]
     pub queues: Queues,
@@ -50,6 +52,8 @@ pub(crate) struct Run {
     pub selection: ClusterSelection,
     #[command(flatten)]
     pub copying: Copying,
+    #[command(flatten)]
+    pub repositories: Repositories,
     #[command(flatten)]
     pub moving: Moving,
 }
@@ -66,6 +70,17 @@ pub(crate) struct Following {
     /// Post each cycle, rollback and failure here, as JSON that Slack takes; best set by its variable
     #[arg(long, value_name = "URL")]
     pub notify_url: Option<String>,
+}
+
+#[derive(Debug, Args)]
+#[command(next_help_heading = "Exports")]
+pub(crate) struct Exporting {
+    /// Leave ClusterImageExports alone
+    #[arg(long)]
+    pub no_exports: bool,
+    /// Where other namespaces' exports may use this process's AWS identity or disk; {namespace} is theirs
+    #[arg(long, value_name = "LOCATION", value_delimiter = ',')]
+    pub tenant_exports: Vec<Allotment>,
 }
 
 #[derive(Debug, Args)]

@@ -9,18 +9,14 @@ use longshore_cluster::{
     plan::{Gate, Policy},
 };
 use longshore_tasks::{Executor, Transport};
-use tokio::{
-    signal::unix::{SignalKind, signal},
-    sync::watch,
-    task::JoinSet,
-};
+use tokio::{sync::watch, task::JoinSet};
 
 use crate::{
     cli::Run,
-    controllers::{images, tags, workloads},
-    daemon::{self, Election, METRICS, Notifier, Probes, State, Window},
-    exit::Outcome,
-    webhook,
+    controllers::{Post, exports, images, tags, workloads},
+    daemon::{Election, METRICS, Notifier, Probes, State, Window},
+    exit::{Outcome, asked_to_stop},
+    net, webhook,
 };
 
 /// Long enough for three attempts to outlast a registry's restart.
@@ -39,6 +35,8 @@ struct Replica<'a> {
 /// What the controllers need, which a standby has ready.
 struct Equipment {
     live: Arc<Live>,
+    /// Those that are watched. Empty means all.
+    namespaces: Vec<String>,
     policy: Policy,
     executor: Arc<Executor>,
     sqs: Option<Arc<dyn Transport>>,
@@ -46,14 +44,13 @@ struct Equipment {
 }
 
 pub(crate) async fn run(options: Run) -> anyhow::Result<Outcome> {
-    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let stop = asked_to_stop()?;
     // These outlive the controllers, so that the webhook answers to the last.
     let mut services = JoinSet::new();
     let replica = Replica::start(&options, &mut services).await?;
     tokio::select! {
         Err(error) = replica.run(&mut services) => return Err(error),
-        _ = terminate.recv() => {}
-        _ = interrupt.recv() => {}
+        () = stop => {}
     }
     replica.probes.set_ready(false);
     replica.election.resign().await;
@@ -67,7 +64,7 @@ impl<'a> Replica<'a> {
     async fn start(options: &'a Run, services: &mut JoinSet<()>) -> anyhow::Result<Self> {
         let (probes, name) = (Arc::<Probes>::default(), &options.serving.instance);
         if let Some(address) = options.serving.listen {
-            services.spawn(probes.clone().serve(daemon::bind(address, "--listen").await?));
+            services.spawn(probes.clone().serve(net::bind(address, "--listen").await?));
         }
         let cluster = options.selection.connect().await?;
         let state = watch::Sender::new(State {
@@ -115,11 +112,13 @@ impl<'a> Replica<'a> {
         let (sqs, outage) = options.queues.transport().await?;
         // Workloads can still be moved to what the mirror already has.
         outage.inspect(|error| tracing::warn!("{error}"));
-        let mut live = self.cluster.observe(&self.cluster.reachable(options.scope()).await?).await?;
+        let scope = self.cluster.reachable(options.scope()).await?;
+        let mut live = self.cluster.observe(&scope).await?;
         live.follow();
 
         let (live, policy) = (Arc::new(live), options.policy(self.cluster.namespace()));
-        let executor = options.copying.executor(Some(&self.cluster))?;
+        let executor =
+            options.copying.registries.executor(Some(&self.cluster), options.repositories.settings())?;
         if let Some(to) = &options.to {
             // Once here, so that a missing CRD or permission ends the process with its cause.
             self.cluster.records().list().await?;
@@ -128,39 +127,62 @@ impl<'a> Replica<'a> {
             services.spawn(async move { State::follow_mirror(&state, pinger.client(), &host).await });
         }
         self.probes.measure((self.state.subscribe(), live.clone(), policy.clone(), executor.clone()));
-        Ok(Equipment { live, policy, executor, sqs, notifier: notifier.unwrap_or_default() })
+        Ok(Equipment {
+            live,
+            namespaces: scope.namespaces,
+            policy,
+            executor,
+            sqs,
+            notifier: notifier.unwrap_or_default(),
+        })
     }
 
     /// Starts afresh each time, since another leader may have acted in between.
-    async fn lead(&self, Equipment { live, policy, executor, sqs, notifier }: &Equipment) {
+    async fn lead(&self, Equipment { live, namespaces, policy, executor, sqs, notifier }: &Equipment) {
         METRICS.leading(true);
         let options = self.options;
         let (needs, facts) =
             (watch::channel(workloads::demand(live, policy).needs), watch::channel(Default::default()));
         let (watches, sightings) = (watch::channel(Default::default()), watch::channel(Default::default()));
+        let post = Arc::new(Post::new(executor.clone(), sqs.clone()));
+        let (about_images, about_exports, sorting) = post.sort();
+        let retries = options.copying.retries(FIRST_BACKOFF, options.retry_interval);
         let images = async {
             let Some(to) = options.to.clone() else {
                 tracing::info!("leading; no --to was given, so nothing is mirrored");
-                return std::future::pending().await;
+                return drop(about_images);
             };
             tracing::info!("leading, and mirroring to {to}");
             let settings = images::Settings {
                 to,
-                retries: options.copying.retries(FIRST_BACKOFF, options.retry_interval),
+                retries,
                 grace: options.record_grace,
                 refresh: options.refresh,
                 copying: options.copying.clone(),
             };
             let (records, state) = (self.cluster.records(), self.state.subscribe());
-            images::Controller::new(records, executor.clone(), sqs.clone(), settings, state)
-                .run(needs.1, facts.0)
+            images::Controller::new(records, post.clone(), settings, state)
+                .run(about_images, needs.1, facts.0)
                 .await;
+        };
+        let exports = async {
+            if options.exporting.no_exports {
+                return drop(about_exports);
+            }
+            let tenancy = exports::Tenancy {
+                home: self.cluster.namespace().into(),
+                watched: namespaces.clone(),
+                allotments: options.exporting.tenant_exports.clone(),
+                mirror: options.to.clone(),
+            };
+            let settings = exports::Settings { tenancy, retries, copying: options.copying.clone() };
+            exports::Controller::new(live, &post, settings, self.state.subscribe()).run(about_exports).await;
         };
         let gate = Gate::new(policy.clone(), options.moving.limits(), Timestamp::MIN);
         let links =
             workloads::Links { needs: needs.0, facts: facts.1, watches: watches.0, sightings: sightings.1 };
         tokio::select! {
-            () = images => {}
+            _ = async { tokio::join!(sorting, images, exports) } => {}
             () = tags::run(executor, watches.1, sightings.0, &self.election.checks) => {}
             () = workloads::Controller { live, policy, executor, state: &self.state, notifier }.run(gate, links) => {}
         }

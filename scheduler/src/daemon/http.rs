@@ -1,15 +1,10 @@
 //! `/healthz`, `/readyz` and `/metrics`.
 
-use std::{
-    io,
-    net::{Ipv4Addr, SocketAddr},
-    sync::{
-        Arc, OnceLock,
-        atomic::{AtomicBool, Ordering::Relaxed},
-    },
+use std::sync::{
+    Arc, OnceLock,
+    atomic::{AtomicBool, Ordering::Relaxed},
 };
 
-use anyhow::Context;
 use axum::{
     Router, extract,
     http::{StatusCode, header::CONTENT_TYPE},
@@ -32,17 +27,6 @@ pub(crate) struct Probes {
 }
 
 type Sources = (watch::Receiver<State>, Arc<Live>, Policy, Arc<Executor>);
-
-/// `[::]` means every address, on a machine without IPv6 too.
-pub(crate) async fn bind(address: SocketAddr, flag: &str) -> anyhow::Result<TcpListener> {
-    let bound = match TcpListener::bind(address).await {
-        Err(error) if address.ip().is_unspecified() && error.kind() != io::ErrorKind::AddrInUse => {
-            TcpListener::bind((Ipv4Addr::UNSPECIFIED, address.port())).await
-        }
-        bound => bound,
-    };
-    bound.with_context(|| format!("cannot listen on {address}, so give {flag} another address"))
-}
 
 impl Probes {
     pub(crate) fn set_ready(&self, ready: bool) {

@@ -4,7 +4,7 @@ use std::sync::{LazyLock, atomic::AtomicU64};
 
 use longshore_cluster::{
     api::Live,
-    crd::{Ending, MirroredImage},
+    crd::{ClusterImageExport, Ending, ExportProgress, MirroredImage},
     plan::{self, Code, Policy, Purpose, Round, Standing, Step},
 };
 use longshore_oci::Client;
@@ -52,6 +52,9 @@ pub(crate) struct Metrics {
     changes: Counters,
     cycles: Counters,
     tag_checks: Counters,
+    exports: Gauges,
+    exports_finished: Counters,
+    exports_undeletable: Gauges,
     admissions: Counters,
     admission_duration: Histogram,
     watch_restarts: Counters,
@@ -107,6 +110,10 @@ impl Metrics {
             cycles: add(r, "cycles", "Pushes that were delivered, by how that ended",
                 counters("result", &["cycled", "rolled_back", "failed"])),
             tag_checks: add(r, "tag_checks", "Checks of followed tags", counters("result", &["ok", "error"])),
+            exports: add(r, "exports", "Exports, by progress", gauges()),
+            exports_finished: add(r, "exports_finished", "Exports that have ended",
+                counters("result", &["completed", "failed"])),
+            exports_undeletable: add(r, "exports_undeletable", "Deleted exports whose clean-up fails", gauges()),
             admissions: add(r, "admissions", "Pods that the webhook was shown",
                 counters("result", &["rewritten", "unchanged"])),
             admission_duration: add(r, "admission_duration_seconds", "How long it took to decide",
@@ -129,6 +136,8 @@ impl Metrics {
             &self.containers,
             &self.ratio,
             &self.queue_depth,
+            &self.exports,
+            &self.exports_undeletable,
         ];
         own.into_iter().for_each(Gauges::clear);
     }
@@ -158,6 +167,33 @@ impl Metrics {
                 set(&self.queue_depth, [label("queue", name), label("phase", word)].concat(), count);
             }
         }
+    }
+
+    pub(crate) fn exports<'a>(&self, all: impl Iterator<Item = &'a ClusterImageExport>) {
+        use ExportProgress::*;
+        let statuses: Vec<_> = all
+            .filter(|export| export.spec.schedule.is_none())
+            .filter_map(|export| export.status.as_ref())
+            .collect();
+        for (progress, name) in
+            [(Pending, "pending"), (Running, "running"), (Completed, "completed"), (Failed, "failed")]
+        {
+            set(
+                &self.exports,
+                label("progress", name),
+                statuses.iter().filter(|status| status.progress == progress).count(),
+            );
+        }
+        set(
+            &self.exports_undeletable,
+            Labels::new(),
+            statuses.iter().filter(|status| status.is_undeletable()).count(),
+        );
+    }
+
+    pub(crate) fn export_finished(&self, progress: ExportProgress) {
+        let result = if progress == ExportProgress::Completed { "completed" } else { "failed" };
+        self.exports_finished.get_or_create(&label("result", result)).inc();
     }
 
     pub(crate) fn round(&self, round: &Round) {
@@ -212,7 +248,9 @@ impl Metrics {
 
     /// `seconds` is unknown for a task that an earlier process sent.
     pub(crate) fn completion(&self, completion: &Completion, seconds: Option<f64>) {
-        self.bytes.inc_by(completion.output.as_ref().map_or(0, |Output::Replicate { bytes, .. }| *bytes));
+        if let Some(Output::Replicate { bytes, .. }) = completion.output {
+            self.bytes.inc_by(bytes);
+        }
         seconds.into_iter().for_each(|seconds| self.copy_duration.observe(seconds));
         let class = match completion.failure.as_ref().map(|failure| failure.class) {
             None => return,

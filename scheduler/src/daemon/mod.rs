@@ -1,6 +1,7 @@
 //! What a scheduler needs in order to be left running: one leader, a pause switch, an eye on the
 //! mirror, maintenance windows, probes and metrics. Every replica runs all of it.
 
+mod calendar;
 mod checks;
 mod election;
 mod http;
@@ -10,9 +11,10 @@ mod notifier;
 mod state;
 mod window;
 
+pub(crate) use calendar::Calendar;
 pub(crate) use checks::Checks;
 pub(crate) use election::Election;
-pub(crate) use http::{Probes, bind};
+pub(crate) use http::Probes;
 pub(crate) use leader::Leader;
 pub(crate) use metrics::METRICS;
 pub(crate) use notifier::Notifier;

@@ -2,26 +2,22 @@
 
 use std::str::FromStr;
 
-use croner::Cron;
-use jiff::{SignedDuration, Timestamp, tz::TimeZone};
+use jiff::{SignedDuration, Timestamp};
+
+use super::Calendar;
 
 #[derive(Clone, Debug)]
 pub(crate) struct Window {
-    opens: Box<Cron>,
+    opens: Calendar,
     lasts: SignedDuration,
-    zone: TimeZone,
 }
 
 impl Window {
     /// When one of `windows` next opens, or `None` if one is open or there are none.
     pub(crate) fn wait(windows: &[Self], now: Timestamp) -> Option<Timestamp> {
         // An opening that is less than a window's length ago is that of a window that is open.
-        let opening = |window: &Self| window.opening_after(now - window.lasts).unwrap_or(Timestamp::MAX);
+        let opening = |window: &Self| window.opens.after(now - window.lasts).unwrap_or(Timestamp::MAX);
         windows.iter().map(opening).min().filter(|opening| *opening > now)
-    }
-
-    fn opening_after(&self, time: Timestamp) -> Option<Timestamp> {
-        Some(self.opens.find_next_occurrence(&time.to_zoned(self.zone.clone()), false).ok()?.timestamp())
     }
 }
 
@@ -33,16 +29,8 @@ impl FromStr for Window {
         let Some((cron, [lasts, zone @ ..])) = words.split_at_checked(5).filter(|_| words.len() <= 7) else {
             return Err("write five cron fields, a duration and optionally a time zone, as in '0 22 * * MON-FRI 4h Europe/Berlin'".into());
         };
-        let zone = zone.first().copied().unwrap_or("UTC");
-        let window = Self {
-            opens: Box::new(
-                cron.join(" ").parse().map_err(|error| format!("its cron fields are wrong: {error}"))?,
-            ),
-            lasts: crate::cli::duration(lasts)?,
-            zone: TimeZone::get(zone)
-                .map_err(|_| format!("there is no time zone {zone:?}; name one such as America/New_York"))?,
-        };
-        window.opening_after(Timestamp::now()).map(|_| window).ok_or("it would never open".into())
+        let lasts = crate::cli::duration(lasts)?;
+        Ok(Self { opens: Calendar::new(&cron.join(" "), zone.first().copied())?, lasts })
     }
 }
 

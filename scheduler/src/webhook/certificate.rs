@@ -10,7 +10,7 @@ use rcgen::{
     BasicConstraints, CertificateParams, CertifiedIssuer, DnType, ExtendedKeyUsagePurpose, IsCa, KeyPair,
 };
 
-use super::tls::{self, Identity};
+use crate::net::tls::{self, Identity};
 
 const DAY: SignedDuration = SignedDuration::from_hours(24);
 const LIFETIME: SignedDuration = SignedDuration::from_hours(24 * 90);

@@ -19,10 +19,8 @@ use longshore_oci::text;
 use serde_json::json;
 use tokio::{sync::watch, time::sleep};
 
-use super::{
-    certificate::Certificates,
-    tls::{self, Identity},
-};
+use super::certificate::Certificates;
+use crate::net::tls::{self, Identity};
 use crate::{daemon::METRICS, exit::usage};
 
 const TICK: Duration = Duration::from_secs(10);

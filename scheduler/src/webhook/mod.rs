@@ -2,7 +2,6 @@
 
 mod certificate;
 mod keeper;
-mod tls;
 mod trials;
 
 use std::{
@@ -29,7 +28,8 @@ use trials::Trials;
 
 use crate::{
     cli::Serving,
-    daemon::{self, METRICS, State},
+    daemon::{METRICS, State},
+    net::{self, tls},
 };
 
 /// An object is at most 3 MiB on its way in.
@@ -59,7 +59,7 @@ pub(crate) async fn start(
         None => tasks.spawn(keeper::keep_own(live.cluster(), &options.instance, identity)),
     };
     let listener =
-        tls::Listener::new(daemon::bind(options.webhook_listen, "--webhook-listen").await?, current.clone());
+        tls::Listener::new(net::bind(options.webhook_listen, "--webhook-listen").await?, current.clone());
     let servers = watch::Sender::new(live.read(|snapshot| Servers::new(snapshot, &policy)));
     let trials = Arc::new(Trials::new(live.clone()));
     let webhook = Arc::new(Webhook { live, policy, state, servers, trials });

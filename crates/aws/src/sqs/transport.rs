@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use async_trait::async_trait;
-use longshore_oci::text::printable;
-use longshore_tasks::{Completion, Delivery, Failure, Notice, Task, Transport};
+use longshore_oci::{Error, text::printable};
+use longshore_tasks::{Completion, Delivery, Failure, Notice, Task, Transport, Work};
 
 use super::{QueueUrl, Sqs};
 
@@ -26,12 +26,17 @@ impl SqsTransport {
 impl Transport for SqsTransport {
     async fn send(&self, mut tasks: Vec<Task>) -> Vec<Completion> {
         tasks.iter_mut().for_each(|task| task.reply_to = Some(self.completions.as_str().into()));
-        let unsent = self.sqs.send_all(&self.tasks, &tasks).await;
-        // Whatever is wrong is wrong with the queue and not the image, so it is worth a retry.
-        unsent
-            .into_iter()
-            .map(|(place, error)| tasks[place].complete(None, Some(Failure::retryable(error.to_string()))))
-            .collect()
+        let (exports, copies): (Vec<_>, _) =
+            tasks.into_iter().partition(|task| matches!(task.work, Work::Export(_)));
+        let mut failures = Vec::new();
+        for (queue, tasks) in [(&self.tasks, copies), (&self.tasks.exports(), exports)] {
+            // Whatever is wrong is wrong with the queue and not the image, so it is worth a retry.
+            let fail = |(place, error): (usize, Error)| {
+                tasks[place].complete(None, Some(Failure::retryable(error.to_string())))
+            };
+            failures.extend(self.sqs.send_all(queue, &tasks).await.into_iter().map(fail));
+        }
+        failures
     }
 
     async fn receive(&self) -> Vec<Delivery> {

@@ -23,6 +23,11 @@ impl QueueUrl {
         Self(url)
     }
 
+    /// The queue for exports, given a stack's task queue.
+    pub fn exports(&self) -> Self {
+        self.sibling(&format!("{}-exports", self.name().strip_suffix("-tasks").unwrap_or(self.name())))
+    }
+
     pub(super) fn region(&self) -> Option<&str> {
         self.0.domain()?.split('.').skip_while(|label| !matches!(*label, "sqs" | "sqs-fips")).nth(1)
     }

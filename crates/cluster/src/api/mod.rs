@@ -25,7 +25,7 @@ use kube::{
     runtime::watcher,
 };
 use longshore_oci::text::{causes, printable};
-pub use named::Named;
+pub use named::{Named, Object};
 pub use observer::Live;
 pub use records::{RecordEvent, Records};
 use serde_json::json;

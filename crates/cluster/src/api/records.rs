@@ -1,111 +1,179 @@
-//! Reads and writes `MirroredImage` objects.
+//! Reads and writes the objects of one of Longshore's own kinds.
 
-use futures::{StreamExt, stream::BoxStream};
+use std::marker::PhantomData;
+
+use futures::{
+    StreamExt,
+    stream::{self, BoxStream},
+};
+use k8s_openapi::{ClusterResourceScope, NamespaceResourceScope};
 use kube::{
-    Api, Resource, ResourceExt,
-    api::{DeleteParams, ListParams, Preconditions},
-    core::DeserializeGuard,
+    Api, Client, Resource, ResourceExt,
+    api::{DeleteParams, ListParams, Patch, PatchParams, Preconditions},
+    core::{DeserializeGuard, error_boundary::InvalidObject},
     runtime::{
         WatchStreamExt,
         watcher::{self, Event, watcher},
     },
 };
+use serde_json::Value;
 
-use super::{Cluster, Error, ErrorKind, NO_CRDS, Note, PAGE, call, options};
+use super::{Cluster, Error, ErrorKind, MANAGER, NO_CRDS, Note, PAGE, call, named::Object, options};
 use crate::crd::MirroredImage;
 
-const LIST: &str = "list MirroredImages";
-
-/// One object that was edited by hand must not make the others unreadable.
-type Guarded = DeserializeGuard<MirroredImage>;
-
-#[derive(Clone)]
-pub struct Records {
-    cluster: Cluster,
-    api: Api<MirroredImage>,
+/// Whether a kind has namespaces.
+pub trait Reach: Sized {
+    fn api<K: Resource<Scope = Self, DynamicType = ()>>(client: Client, namespace: Option<&str>) -> Api<K>;
 }
 
-pub type RecordEvent = Event<MirroredImage>;
-
-impl Cluster {
-    pub fn records(&self) -> Records {
-        Records { cluster: self.clone(), api: Api::all(self.client.clone()) }
+impl Reach for ClusterResourceScope {
+    fn api<K: Resource<Scope = Self, DynamicType = ()>>(client: Client, _: Option<&str>) -> Api<K> {
+        Api::all(client)
     }
 }
 
-fn readable(record: Guarded) -> Option<MirroredImage> {
-    let ignore = |bad: kube::core::error_boundary::InvalidObject| {
-        tracing::warn!(
-            "MirroredImage {} is unreadable; delete it: {}",
-            bad.metadata.name.unwrap_or_default(),
-            bad.error
-        );
+impl Reach for NamespaceResourceScope {
+    fn api<K: Resource<Scope = Self, DynamicType = ()>>(client: Client, namespace: Option<&str>) -> Api<K> {
+        match namespace {
+            Some(namespace) => Api::namespaced(client, namespace),
+            None => Api::all(client),
+        }
+    }
+}
+
+#[derive(Clone)]
+pub struct Records<K = MirroredImage> {
+    cluster: Cluster,
+    /// Where they are looked for. `None` is everywhere.
+    places: Vec<Option<String>>,
+    kind: PhantomData<K>,
+}
+
+/// News from the watch of one namespace, or with `None` of all.
+pub type RecordEvent<K> = (Option<String>, Event<K>);
+
+impl Cluster {
+    pub fn records(&self) -> Records {
+        self.records_in(&[])
+    }
+
+    /// With no `namespaces`, in all.
+    pub fn records_in<K>(&self, namespaces: &[String]) -> Records<K> {
+        let places =
+            if namespaces.is_empty() { vec![None] } else { namespaces.iter().cloned().map(Some).collect() };
+        Records { cluster: self.clone(), places, kind: PhantomData }
+    }
+}
+
+/// One object that was edited by hand must not make the others unreadable.
+fn readable<K: Object>(record: DeserializeGuard<K>) -> Option<K> {
+    let ignore = |bad: InvalidObject| {
+        let name = bad.metadata.name.unwrap_or_default();
+        tracing::warn!("{} {name} is unreadable; delete it: {}", K::kind(&()), bad.error);
     };
     record.0.map_err(ignore).ok()
 }
 
-impl Records {
+impl<K: Object<Scope: Reach> + Sync> Records<K> {
+    fn api<T: Resource<Scope = K::Scope, DynamicType = ()>>(&self, namespace: Option<&str>) -> Api<T> {
+        K::Scope::api(self.cluster.client.clone(), namespace)
+    }
+
+    /// Where to send a request about `record`, its name, and the request in words.
+    fn about(&self, verb: &str, record: &K) -> (Api<K>, String, String) {
+        let (namespace, name) = (record.meta().namespace.as_deref(), record.name_any());
+        let place = namespace.map(|namespace| format!("{namespace}/")).unwrap_or_default();
+        (self.api(namespace), name.clone(), format!("{verb} {} {place}{name}", K::kind(&())))
+    }
+
+    /// How many watches [`Records::watch`] is made of.
+    pub fn places(&self) -> usize {
+        self.places.len()
+    }
+
     /// Fails with `NotFound` if the custom resource is not installed.
-    pub async fn list(&self) -> Result<Vec<MirroredImage>, Error> {
-        let api = Api::<Guarded>::all(self.cluster.client.clone());
-        let (mut records, mut page) = (Vec::new(), ListParams::default().limit(PAGE));
-        loop {
-            let list = call(LIST, api.list(&page)).await.map_err(|error| match error.kind {
-                ErrorKind::NotFound => Error::new(error.kind, NO_CRDS),
-                _ => error,
-            })?;
-            records.extend(list.items.into_iter().filter_map(readable));
-            page.continue_token = list.metadata.continue_.filter(|token| !token.is_empty());
-            if page.continue_token.is_none() {
-                return Ok(records);
+    pub async fn list(&self) -> Result<Vec<K>, Error> {
+        let (action, mut records) = (format!("list {}s", K::kind(&())), Vec::new());
+        for place in &self.places {
+            let (api, mut page) =
+                (self.api::<DeserializeGuard<K>>(place.as_deref()), ListParams::default().limit(PAGE));
+            loop {
+                let list = call(&action, api.list(&page)).await.map_err(|error| match error.kind {
+                    ErrorKind::NotFound => Error::new(error.kind, NO_CRDS),
+                    _ => error,
+                })?;
+                records.extend(list.items.into_iter().filter_map(readable));
+                page.continue_token = list.metadata.continue_.filter(|token| !token.is_empty());
+                if page.continue_token.is_none() {
+                    break;
+                }
             }
         }
+        Ok(records)
     }
 
     /// Never ends: a failure is logged and retried.
-    pub fn watch(&self) -> BoxStream<'static, RecordEvent> {
-        let api = Api::<Guarded>::all(self.cluster.client.clone());
-        let events = watcher(api, watcher::Config::default().page_size(PAGE)).default_backoff();
-        let cluster = self.cluster.clone();
-        let usable = move |event: watcher::Result<Event<Guarded>>| match event {
-            Ok(Event::Init) => Some(Event::Init),
-            Ok(Event::InitDone) => Some(Event::InitDone),
-            Ok(Event::InitApply(record)) => readable(record).map(Event::InitApply),
-            Ok(Event::Apply(record)) => readable(record).map(Event::Apply),
-            Ok(Event::Delete(record)) => record.0.ok().map(Event::Delete),
-            Err(error) => {
-                cluster.watch_broke("mirroredimages", &error);
-                None
-            }
+    pub fn watch(&self) -> BoxStream<'static, RecordEvent<K>> {
+        let watch = |place: &Option<String>| {
+            let api = self.api::<DeserializeGuard<K>>(place.as_deref());
+            let events = watcher(api, watcher::Config::default().page_size(PAGE)).default_backoff();
+            let (cluster, place) = (self.cluster.clone(), place.clone());
+            let usable = move |event: watcher::Result<Event<DeserializeGuard<K>>>| match event {
+                Ok(Event::Init) => Some(Event::Init),
+                Ok(Event::InitDone) => Some(Event::InitDone),
+                Ok(Event::InitApply(record)) => readable(record).map(Event::InitApply),
+                Ok(Event::Apply(record)) => readable(record).map(Event::Apply),
+                Ok(Event::Delete(record)) => record.0.ok().map(Event::Delete),
+                Err(error) => {
+                    cluster.watch_broke(&K::plural(&()), &error);
+                    None
+                }
+            };
+            events
+                .filter_map(move |event| {
+                    std::future::ready(usable(event).map(|event| (place.clone(), event)))
+                })
+                .boxed()
         };
-        events.filter_map(move |event| std::future::ready(usable(event))).boxed()
+        stream::select_all(self.places.iter().map(watch)).boxed()
     }
 
-    pub async fn create(&self, record: &MirroredImage) -> Result<MirroredImage, Error> {
-        call(&format!("create MirroredImage {}", record.name_any()), self.api.create(&options(), record))
-            .await
+    pub async fn create(&self, record: &K) -> Result<K, Error> {
+        let (api, _, action) = self.about("create", record);
+        call(&action, api.create(&options(), record)).await
     }
 
     /// This and the other writes fail with `Conflict` unless `record` is the latest version.
-    pub async fn replace(&self, record: &MirroredImage) -> Result<MirroredImage, Error> {
-        let name = record.name_any();
-        call(&format!("update MirroredImage {name}"), self.api.replace(&name, &options(), record)).await
+    pub async fn replace(&self, record: &K) -> Result<K, Error> {
+        let (api, name, action) = self.about("update", record);
+        call(&action, api.replace(&name, &options(), record)).await
     }
 
-    pub async fn replace_status(&self, record: &MirroredImage) -> Result<MirroredImage, Error> {
-        let name = record.name_any();
-        call(&format!("update MirroredImage {name}"), self.api.replace_status(&name, &options(), record))
-            .await
+    /// A JSON merge patch, which leaves a user's object as they wrote it but for `fields`.
+    pub async fn merge(&self, record: &K, mut fields: Value) -> Result<K, Error> {
+        let (api, name, action) = self.about("patch", record);
+        let options = PatchParams { field_manager: Some(MANAGER.into()), ..PatchParams::default() };
+        fields["metadata"]["resourceVersion"] = record.resource_version().into();
+        call(&action, api.patch(&name, &options, &Patch::Merge(fields))).await
     }
 
-    pub async fn delete(&self, record: &MirroredImage) -> Result<(), Error> {
+    pub async fn replace_status(&self, record: &K) -> Result<K, Error> {
+        let (api, name, action) = self.about("update", record);
+        call(&action, api.replace_status(&name, &options(), record)).await
+    }
+
+    /// Returns it as it is now, if a finalizer holds it.
+    pub async fn delete(&self, record: &K) -> Result<Option<K>, Error> {
+        let (api, name, action) = self.about("delete", record);
         let preconditions =
             Some(Preconditions { uid: record.uid(), resource_version: record.resource_version() });
-        let (name, options) = (record.name_any(), DeleteParams { preconditions, ..DeleteParams::default() });
-        call(&format!("delete MirroredImage {name}"), self.api.delete(&name, &options)).await.map(drop)
+        let deleted =
+            call(&action, api.delete(&name, &DeleteParams { preconditions, ..DeleteParams::default() }))
+                .await?;
+        Ok(deleted.left().filter(|held| !held.finalizers().is_empty()))
     }
 
-    pub async fn tell(&self, record: &MirroredImage, note: Note) {
+    pub async fn tell(&self, record: &K, note: Note) {
         self.cluster.publish(&record.object_ref(&()), note).await;
     }
 }

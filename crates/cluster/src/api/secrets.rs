@@ -1,14 +1,22 @@
-//! Pull secrets, read one at a time and only when a copy needs them. None is listed or cached.
+//! Secrets, read one at a time and only when a task needs them. None is listed or cached.
 
 use std::collections::BTreeSet;
 
 use async_trait::async_trait;
 use k8s_openapi::api::core::v1::{Secret, ServiceAccount};
 use kube::Api;
-use longshore_oci::PullSecrets;
-use longshore_tasks::{PullSecret, SecretSource};
+use longshore_oci::{ErrorKind, PullSecrets};
+use longshore_tasks::{
+    PullSecret, SecretSource,
+    export::{KeySource, Keys},
+};
 
 use super::{Cluster, Error, call};
+use crate::crd::ClusterImageExport;
+
+/// Each as AWS names it, and as other tools' Secrets do.
+const KEY_ID: [&str; 4] = ["AWS_ACCESS_KEY_ID", "accessKey", "access-key", "accessKeyId"];
+const SECRET_KEY: [&str; 4] = ["AWS_SECRET_ACCESS_KEY", "secretKey", "secret-key", "secretAccessKey"];
 
 #[async_trait]
 impl SecretSource for Cluster {
@@ -30,6 +38,24 @@ impl SecretSource for Cluster {
         }
         (secrets, problems)
     }
+
+    /// A Secret may be a moment behind the export that names it, so any failure is worth a retry.
+    async fn keys(&self, source: &KeySource) -> longshore_oci::Result<Keys> {
+        let keys = match source {
+            KeySource::Secret { namespace, name } => self.keys_in_secret(namespace, name).await,
+            KeySource::ClusterImageExport { namespace, name } => {
+                let (api, what) = (
+                    Api::<ClusterImageExport>::namespaced(self.client.clone(), namespace),
+                    format!("ClusterImageExport {namespace}/{name}"),
+                );
+                let export =
+                    call(&format!("read {what}"), api.get(name)).await.map_err(|error| error.to_string());
+                export
+                    .and_then(|export| export.spec.inline_keys().ok_or(format!("{what} no longer has keys")))
+            }
+        };
+        keys.map_err(|cause| longshore_oci::Error::new(ErrorKind::Unavailable, cause))
+    }
 }
 
 impl Cluster {
@@ -41,8 +67,7 @@ impl Cluster {
         Ok(secrets.into_iter().map(|secret| secret.name).collect())
     }
 
-    async fn add_secret(&self, namespace: &str, name: &str, secrets: &mut PullSecrets) -> Result<(), String> {
-        let what = format!("pull secret {namespace}/{name}");
+    async fn secret(&self, namespace: &str, name: &str, what: &str) -> Result<Secret, String> {
         // The name is a tenant's unchecked text, and goes into a URL.
         if name.starts_with('.')
             || name.is_empty()
@@ -51,7 +76,28 @@ impl Cluster {
             return Err(format!("cannot read {what}: no Secret can have that name"));
         }
         let api = Api::<Secret>::namespaced(self.client.clone(), namespace);
-        let secret = call(&format!("read {what}"), api.get(name)).await.map_err(|error| error.to_string())?;
+        call(&format!("read {what}"), api.get(name)).await.map_err(|error| error.to_string())
+    }
+
+    async fn keys_in_secret(&self, namespace: &str, name: &str) -> Result<Keys, String> {
+        let what = format!("Secret {namespace}/{name}");
+        let advise = |cause| {
+            format!("{cause}; check secretName, and the chart's exports.secrets or exports.tenantSecrets")
+        };
+        let data = self.secret(namespace, name, &what).await.map_err(advise)?.data.unwrap_or_default();
+        let value = |names: &[&str]| {
+            let bytes =
+                names.iter().find_map(|name| data.iter().find(|(key, _)| key.eq_ignore_ascii_case(name)))?.1;
+            Some(str::from_utf8(&bytes.0).ok()?.trim().to_owned()).filter(|value| !value.is_empty())
+        };
+        let (id, secret) = (value(&KEY_ID).zip(value(&SECRET_KEY)))
+            .ok_or(format!("{what} must have the keys {} and {}", KEY_ID[0], SECRET_KEY[0]))?;
+        Ok(Keys { id, secret, token: value(&["AWS_SESSION_TOKEN"]) })
+    }
+
+    async fn add_secret(&self, namespace: &str, name: &str, secrets: &mut PullSecrets) -> Result<(), String> {
+        let what = format!("pull secret {namespace}/{name}");
+        let secret = self.secret(namespace, name, &what).await?;
         let key = match secret.type_.as_deref() {
             Some("kubernetes.io/dockerconfigjson") => ".dockerconfigjson",
             Some("kubernetes.io/dockercfg") => ".dockercfg",

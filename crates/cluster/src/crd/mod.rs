@@ -1,9 +1,15 @@
 //! The custom resources of the `longshore.io` group.
 
+mod cluster_image;
+mod export;
+mod export_status;
 mod following;
 mod image_pin;
 mod mirrored_image;
 
+pub use cluster_image::{ClusterImage, ClusterImageSpec, ClusterImageStatus, ImageProgress};
+pub use export::{ClusterImageExport, ClusterImageExportSpec, DeletionPolicy, Retention, StorageTarget};
+pub use export_status::{ExportProgress, ExportStatus, Stage};
 pub(crate) use following::{Cycle, Following, Phase, Place, Seen, Swap};
 pub use following::{Ending, Happening};
 pub(crate) use image_pin::{ImagePin, ImagePinStatus, Revision};
@@ -16,7 +22,7 @@ use kube::CustomResourceExt;
 pub use mirrored_image::{MirroredImage, MirroredImageSpec, MirroredImageStatus};
 
 pub fn definitions() -> Vec<CustomResourceDefinition> {
-    vec![MirroredImage::crd(), ImagePin::crd()]
+    vec![MirroredImage::crd(), ImagePin::crd(), ClusterImageExport::crd(), ClusterImage::crd()]
 }
 
 /// It keeps its transition time from `before` unless it has turned.

@@ -2,6 +2,7 @@
 
 mod files;
 mod filter;
+mod holdings;
 mod json;
 mod manifests;
 mod node;
@@ -10,11 +11,13 @@ mod yaml;
 use std::collections::{BTreeMap, BTreeSet};
 
 pub use filter::Filter;
+pub use holdings::{Holding, holdings};
 use longshore_oci::{Reference, text::printable};
-use serde::Serialize;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
 
 use crate::{
-    Snapshot, Subject,
+    Snapshot, Subject, WorkloadId,
     workload::{Slot, Workload},
 };
 
@@ -39,7 +42,7 @@ impl From<longshore_oci::Error> for BadInput {
 }
 
 /// One use of an image. Fields that do not apply to where it was found are absent.
-#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, JsonSchema, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Use {
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -58,6 +61,18 @@ pub struct Use {
     /// What the user wrote, if Longshore has moved this to the mirror.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub original: Option<String>,
+}
+
+impl Use {
+    fn of(id: &WorkloadId, slot: &Slot) -> Self {
+        Self {
+            kind: Some(id.kind.to_string()),
+            namespace: Some(id.namespace.clone()),
+            name: Some(id.name.clone()),
+            container: Some(slot.key.clone()),
+            ..Self::default()
+        }
+    }
 }
 
 #[derive(Debug, Serialize)]
@@ -93,14 +108,7 @@ impl Inventory {
     fn add_slot(&mut self, subject: &Subject<'_>, holder: &Workload, slot: &Slot) {
         let id = subject.id();
         let entry = holder.entry(slot).or(subject.workload.entry(slot));
-        let by = Use {
-            kind: Some(id.kind.to_string()),
-            namespace: Some(id.namespace.clone()),
-            name: Some(id.name.clone()),
-            container: Some(slot.key.clone()),
-            original: entry.map(|entry| entry.original.clone()),
-            ..Use::default()
-        };
+        let by = Use { original: entry.map(|entry| entry.original.clone()), ..Use::of(id, slot) };
         match slot.text.parse() {
             Ok(image) => self.add_use(image, by),
             Err(error) if holder.id == *id => self.warnings.push(format!("{id}: {error}")),

@@ -49,11 +49,11 @@ impl Progress {
         remark(&self.signature_errors, &text);
     }
 
-    pub(super) fn expect(&self, bytes: u64) {
+    pub(crate) fn expect(&self, bytes: u64) {
         add(&self.expected, bytes);
     }
 
-    pub(super) fn advance(&self, bytes: u64) {
+    pub(crate) fn advance(&self, bytes: u64) {
         add(&self.moved, bytes);
     }
 

@@ -31,6 +31,10 @@ impl Digest {
         }
     }
 
+    pub(crate) fn algorithms() -> impl Iterator<Item = &'static str> {
+        ALGORITHMS.iter().map(|(name, _)| *name)
+    }
+
     pub fn algorithm(&self) -> &'static str {
         ALGORITHMS[self.algorithm].0
     }

@@ -31,13 +31,21 @@ impl Prefix {
 
     /// The mirror's repository for `source`. Two sources never share one, and it is legal on ECR.
     pub fn repository(&self, source: &Repository) -> Repository {
-        let room = MAX_NAME_LENGTH - self.host.0.len() - 1 - self.path.len();
-        let plain = source.to_string().replace(':', "_");
-        // A host with an underscore of its own could be taken for one with a port.
-        let fits = plain.len() <= room && is_path(&plain) && !source.host.0.contains('_');
-        let name = if fits { plain } else { hashed(source, room) };
+        let name = name(source, MAX_NAME_LENGTH - self.host.0.len() - 1 - self.path.len());
         Repository { host: self.host.clone(), path: format!("{}{name}", self.path).into() }
     }
+
+    /// The path of `source` in a mirror that has no prefix, and that may be reached by any host.
+    pub fn bare_path(source: &Repository) -> String {
+        name(source, MAX_NAME_LENGTH)
+    }
+}
+
+fn name(source: &Repository, room: usize) -> String {
+    let plain = source.to_string().replace(':', "_");
+    // A host with an underscore of its own could be taken for one with a port.
+    let fits = plain.len() <= room && is_path(&plain) && !source.host.0.contains('_');
+    if fits { plain } else { hashed(source, room) }
 }
 
 fn hashed(source: &Repository, room: usize) -> String {

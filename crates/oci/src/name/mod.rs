@@ -31,6 +31,8 @@ macro_rules! serde_as_text {
     )+};
 }
 
+pub(crate) use serde_as_text;
+
 mod digest;
 mod ecr;
 mod host;

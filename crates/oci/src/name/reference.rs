@@ -32,6 +32,19 @@ impl Repository {
         &self.path
     }
 
+    /// One that no registry has, and that only the same `identity` gives.
+    pub(crate) fn standing_for(identity: &str) -> Self {
+        Self { host: Host(format!("{}.invalid", Digest::of(identity).hex()).into()), path: "export".into() }
+    }
+
+    pub fn at(&self, target: Target) -> Reference {
+        let (tag, digest) = match target {
+            Target::Tag(tag) => (Some(tag), None),
+            Target::Digest(digest) => (None, Some(digest)),
+        };
+        Reference { repository: self.clone(), tag, digest }
+    }
+
     fn parse(text: &str) -> Result<Self, String> {
         let (host, path) = match text.split_once('/') {
             // containerd's grammar lets a host such as `a_b.corp` through as if it were a path.

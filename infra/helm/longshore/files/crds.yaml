@@ -723,3 +723,761 @@ spec:
     storage: true
     subresources:
       status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: clusterimageexports.longshore.io
+spec:
+  group: longshore.io
+  names:
+    categories:
+    - longshore
+    kind: ClusterImageExport
+    plural: clusterimageexports
+    shortNames:
+    - cie
+    singular: clusterimageexport
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .status.progress
+      name: Progress
+      type: string
+    - jsonPath: .status.completedImages
+      name: Images
+      type: integer
+    - jsonPath: .status.totalImages
+      name: Total
+      type: integer
+    - jsonPath: .status.failedImages
+      name: Failed
+      type: integer
+    - jsonPath: .spec.schedule
+      name: Schedule
+      type: string
+    - jsonPath: .status.location
+      name: Location
+      type: string
+    - jsonPath: .status.bytes
+      name: Bytes
+      priority: 1
+      type: integer
+    - jsonPath: .status.conditions[?(@.type=="Ready")].message
+      name: Message
+      priority: 1
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: >-
+          A backup of the images that the cluster uses, or with a schedule a series of
+          them.
+        properties:
+          spec:
+            description: >-
+              A backup of the images that the cluster uses, or with `schedule` a series of
+              them.
+            properties:
+              additionalImages:
+                description: Saved whatever the filters say.
+                items:
+                  type: string
+                type: array
+              basePath:
+                description: >-
+                  The export is kept in BASEPATH/NAME, in the bucket or in the scheduler's file
+                  system.
+                maxLength: 255
+                minLength: 1
+                type: string
+                x-kubernetes-validations:
+                - message: basePath must not contain ..
+                  rule: "!self.matches('(^|/)[.][.](/|$)')"
+              createdAt:
+                description: For the inventory, in place of the time when this was created.
+                format: date-time
+                nullable: true
+                type: string
+              deletionPolicy:
+                description: >-
+                  Whether the stored data goes with this object. The default is Delete, or Retain
+                  for a schedule.
+                enum:
+                - Delete
+                - Retain
+                - null
+                nullable: true
+                type: string
+              excludedNamespaces:
+                items:
+                  type: string
+                type: array
+              excludes:
+                description: No images whose names contain one of these, whatever includes says.
+                items:
+                  type: string
+                type: array
+              imagePullSecrets:
+                description: Secrets in this namespace, with logins for the images' registries.
+                items:
+                  description: >-
+                    LocalObjectReference contains enough information to let you locate the
+                    referenced object inside the same namespace.
+                  properties:
+                    name:
+                      description: "Name of the referent. This field is effectively required, but due to backwards compatibility is allowed to be empty. Instances of this type with an empty value here are almost certainly wrong. More info: https://kubernetes.io/docs/concepts/overview/working-with-objects/names/#names"
+                      type: string
+                  required:
+                  - name
+                  type: object
+                type: array
+              includes:
+                description: Only images whose names contain one of these, in any case.
+                items:
+                  type: string
+                type: array
+              jobAnnotations:
+                additionalProperties:
+                  type: string
+                description: Put on each ClusterImage.
+                type: object
+              maxConcurrentJobs:
+                description: Images that are saved at once. The default is 5.
+                format: uint16
+                maximum: 1000.0
+                minimum: 1.0
+                nullable: true
+                type: integer
+              name:
+                description: A title for the inventory. The folder is named by metadata.name.
+                maxLength: 1024
+                nullable: true
+                type: string
+              namespaces:
+                description: >-
+                  Only workloads in these. Outside the scheduler's namespace, an export sees only
+                  its own.
+                items:
+                  type: string
+                type: array
+              retention:
+                description: >-
+                  Prunes a schedule's exports, or else this namespace's older ones in the same
+                  base path.
+                nullable: true
+                properties:
+                  maxFailed:
+                    description: Failed ones to keep. The default is 1.
+                    format: uint32
+                    maximum: 2147483647.0
+                    minimum: 0.0
+                    nullable: true
+                    type: integer
+                  maxSuccessful:
+                    description: Completed exports to keep. The default is 3.
+                    format: uint32
+                    maximum: 2147483647.0
+                    minimum: 0.0
+                    nullable: true
+                    type: integer
+                type: object
+              schedule:
+                description: In cron's syntax. Each time, an export named NAME-DATE-TIME is made.
+                maxLength: 255
+                minLength: 1
+                nullable: true
+                type: string
+              storage:
+                properties:
+                  s3:
+                    nullable: true
+                    properties:
+                      accessKey:
+                        description: Prefer secretName.
+                        type: string
+                      bucket:
+                        maxLength: 255
+                        type: string
+                      endpoint:
+                        description: The URL of a store other than AWS's.
+                        maxLength: 1024
+                        type: string
+                      region:
+                        pattern: ^[A-Za-z0-9_-]*$
+                        type: string
+                      roleARN:
+                        description: A role to assume.
+                        type: string
+                      secretKey:
+                        description: Prefer secretName.
+                        type: string
+                      secretName:
+                        description: >-
+                          A Secret in this namespace, with the keys AWS_ACCESS_KEY_ID and
+                          AWS_SECRET_ACCESS_KEY.
+                        type: string
+                      useRole:
+                        description: >-
+                          Use the scheduler's or the stack's AWS identity even if keys are given, as is
+                          done with none.
+                        type: boolean
+                    type: object
+                  target:
+                    enum:
+                    - S3
+                    - FILE
+                    type: string
+                required:
+                - target
+                type: object
+              timeZone:
+                description: The schedule's, as in Europe/Berlin. The default is UTC.
+                nullable: true
+                type: string
+              ttlDaysAfterFinished:
+                description: Deletes the export this long after it has finished.
+                format: uint32
+                maximum: 2147483647.0
+                minimum: 1.0
+                nullable: true
+                type: integer
+            required:
+            - basePath
+            - storage
+            type: object
+            x-kubernetes-validations:
+            - message: a schedule cannot be added or removed; make a new export
+              rule: has(self.schedule) == has(oldSelf.schedule)
+            - message: basePath, target, bucket and endpoint cannot be changed; make a new export
+              rule: >-
+                has(self.schedule) || (self.basePath == oldSelf.basePath && self.storage.target
+                == oldSelf.storage.target && self.storage.?s3.?bucket.orValue('') ==
+                oldSelf.storage.?s3.?bucket.orValue('') && self.storage.?s3.?endpoint.orValue('') ==
+                oldSelf.storage.?s3.?endpoint.orValue(''))
+            - message: target S3 needs storage.s3.bucket
+              rule: self.storage.target != 'S3' || self.storage.?s3.?bucket.orValue('') != ''
+          status:
+            nullable: true
+            properties:
+              bytes:
+                default: 0
+                description: What is stored, once it has finished.
+                format: uint64
+                minimum: 0.0
+                type: integer
+              completedAt:
+                format: date-time
+                nullable: true
+                type: string
+              completedImages:
+                default: 0
+                description: Those that have ended, the failed ones among them.
+                format: uint32
+                minimum: 0.0
+                type: integer
+              conditions:
+                items:
+                  description: >-
+                    Condition contains details for one aspect of the current state of this API
+                    Resource.
+                  properties:
+                    lastTransitionTime:
+                      description: >-
+                        lastTransitionTime is the last time the condition transitioned from one status
+                        to another. This should be when the underlying condition changed.  If that is not
+                        known, then using the time when the API field changed is acceptable.
+                      format: date-time
+                      type: string
+                    message:
+                      description: >-
+                        message is a human readable message indicating details about the transition.
+                        This may be an empty string.
+                      type: string
+                    observedGeneration:
+                      description: >-
+                        observedGeneration represents the .metadata.generation that the condition was
+                        set based upon. For instance, if .metadata.generation is currently 12, but the
+                        .status.conditions[x].observedGeneration is 9, the condition is out of date with
+                        respect to the current state of the instance.
+                      format: int64
+                      type: integer
+                    reason:
+                      description: >-
+                        reason contains a programmatic identifier indicating the reason for the
+                        condition's last transition. Producers of specific condition types may define expected
+                        values and meanings for this field, and whether the values are considered a
+                        guaranteed API. The value should be a CamelCase string. This field may not be empty.
+                      type: string
+                    status:
+                      description: status of the condition, one of True, False, Unknown.
+                      type: string
+                    type:
+                      description: type of condition in CamelCase or in foo.example.com/CamelCase.
+                      type: string
+                  required:
+                  - lastTransitionTime
+                  - message
+                  - reason
+                  - status
+                  - type
+                  type: object
+                type: array
+              deletionPolicy:
+                description: What a schedule last gave its exports, so that only a change is handed down.
+                enum:
+                - Delete
+                - Retain
+                - null
+                nullable: true
+                type: string
+              failedImages:
+                default: 0
+                format: uint32
+                minimum: 0.0
+                type: integer
+              lastScheduleTime:
+                format: date-time
+                nullable: true
+                type: string
+              location:
+                nullable: true
+                type: string
+              nextScheduleTime:
+                format: date-time
+                nullable: true
+                type: string
+              observedGeneration:
+                format: int64
+                nullable: true
+                type: integer
+              previous:
+                description: The export in this namespace that blobs are copied from.
+                nullable: true
+                type: string
+              progress:
+                default: PENDING
+                description: For a schedule, this and the counts are those of its latest export.
+                enum:
+                - PENDING
+                - RUNNING
+                - COMPLETED
+                - FAILED
+                type: string
+              stage:
+                default: Claiming
+                description: How far the scheduler has got.
+                enum:
+                - Saving
+                - Sealed
+                - CleaningUp
+                - Claiming
+                - Listing
+                - Sealing
+                type: string
+              task:
+                description: The work of claiming, sealing or deleting the folder.
+                nullable: true
+                properties:
+                  attempt:
+                    description: >-
+                      The attempt that is running or comes next; once the task has ended, the last
+                      one.
+                    format: uint32
+                    minimum: 0.0
+                    type: integer
+                  deadline:
+                    description: When a running attempt is given up for lost.
+                    format: date-time
+                    nullable: true
+                    type: string
+                  error:
+                    description: The last failure, until an attempt succeeds.
+                    nullable: true
+                    properties:
+                      class:
+                        enum:
+                        - Permanent
+                        - Retryable
+                        - RateLimited
+                        type: string
+                      host:
+                        description: Whose rate limit it is.
+                        maxLength: 1024
+                        minLength: 1
+                        nullable: true
+                        type: string
+                      message:
+                        type: string
+                      until:
+                        description: When a rate limit ends.
+                        format: date-time
+                        nullable: true
+                        type: string
+                    required:
+                    - class
+                    - message
+                    type: object
+                  id:
+                    description: One round of work on one subject. Every attempt of the round has the same id.
+                    type: string
+                  phase:
+                    enum:
+                    - Pending
+                    - Running
+                    - Retrying
+                    - Failed
+                    - Done
+                    type: string
+                  queue:
+                    default: InProcess
+                    description: Where its attempts are sent.
+                    enum:
+                    - InProcess
+                    - Sqs
+                    type: string
+                  retryAt:
+                    description: When a task that is retrying or has failed is tried again.
+                    format: date-time
+                    nullable: true
+                    type: string
+                required:
+                - attempt
+                - id
+                - phase
+                type: object
+              totalImages:
+                default: 0
+                format: uint32
+                minimum: 0.0
+                type: integer
+              warnings:
+                description: Things worth mending, none of them a failure.
+                items:
+                  type: string
+                type: array
+            type: object
+        required:
+        - spec
+        title: ClusterImageExport
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: clusterimages.longshore.io
+spec:
+  group: longshore.io
+  names:
+    kind: ClusterImage
+    plural: clusterimages
+    shortNames:
+    - cimg
+    singular: clusterimage
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .spec.exportName
+      name: Export
+      type: string
+    - jsonPath: .spec.fullName
+      name: Image
+      type: string
+    - jsonPath: .status.progress
+      name: Progress
+      type: string
+    - jsonPath: .status.retryCount
+      name: Retries
+      type: integer
+    - jsonPath: .status.error
+      name: Error
+      priority: 1
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: One image of a ClusterImageExport.
+        properties:
+          spec:
+            description: >-
+              One image of a ClusterImageExport. The scheduler makes these, and they go with
+              their export.
+            properties:
+              exportName:
+                type: string
+              exportPath:
+                description: The export's basePath.
+                type: string
+              fullName:
+                description: The whole reference, normalised.
+                maxLength: 1024
+                minLength: 1
+                type: string
+                x-kubernetes-validations:
+                - message: fullName cannot be changed
+                  rule: self == oldSelf
+              image:
+                description: The registry and the repository.
+                type: string
+              imageNamespace:
+                description: The first namespace that uses it.
+                nullable: true
+                type: string
+              mirrors:
+                description: Copies of the image, which are read in preference to its source.
+                items:
+                  maxLength: 1024
+                  minLength: 1
+                  type: string
+                type: array
+              pinned:
+                description: >-
+                  Whether a workload names one of those digests, so that no platform may be
+                  dropped.
+                type: boolean
+              pullSecrets:
+                items:
+                  additionalProperties:
+                    type: string
+                  type: object
+                type: array
+              running:
+                description: Digests that pods run, or that workloads are pinned to.
+                items:
+                  maxLength: 1024
+                  minLength: 1
+                  type: string
+                type: array
+              sha:
+                description: The digest, if the reference has one.
+                maxLength: 1024
+                minLength: 1
+                nullable: true
+                type: string
+              storage:
+                enum:
+                - S3
+                - FILE
+                type: string
+              tag:
+                nullable: true
+                type: string
+              usedBy:
+                description: The first 500 containers that use it.
+                items:
+                  description: One use of an image. Fields that do not apply to where it was found are absent.
+                  properties:
+                    container:
+                      description: A container's name, or `volume/` and a volume's.
+                      nullable: true
+                      type: string
+                    file:
+                      nullable: true
+                      type: string
+                    kind:
+                      nullable: true
+                      type: string
+                    line:
+                      format: uint
+                      minimum: 0.0
+                      nullable: true
+                      type: integer
+                    name:
+                      nullable: true
+                      type: string
+                    namespace:
+                      nullable: true
+                      type: string
+                    original:
+                      description: What the user wrote, if Longshore has moved this to the mirror.
+                      nullable: true
+                      type: string
+                  type: object
+                type: array
+            required:
+            - exportName
+            - exportPath
+            - fullName
+            - image
+            - storage
+            type: object
+          status:
+            nullable: true
+            properties:
+              conditions:
+                items:
+                  description: >-
+                    Condition contains details for one aspect of the current state of this API
+                    Resource.
+                  properties:
+                    lastTransitionTime:
+                      description: >-
+                        lastTransitionTime is the last time the condition transitioned from one status
+                        to another. This should be when the underlying condition changed.  If that is not
+                        known, then using the time when the API field changed is acceptable.
+                      format: date-time
+                      type: string
+                    message:
+                      description: >-
+                        message is a human readable message indicating details about the transition.
+                        This may be an empty string.
+                      type: string
+                    observedGeneration:
+                      description: >-
+                        observedGeneration represents the .metadata.generation that the condition was
+                        set based upon. For instance, if .metadata.generation is currently 12, but the
+                        .status.conditions[x].observedGeneration is 9, the condition is out of date with
+                        respect to the current state of the instance.
+                      format: int64
+                      type: integer
+                    reason:
+                      description: >-
+                        reason contains a programmatic identifier indicating the reason for the
+                        condition's last transition. Producers of specific condition types may define expected
+                        values and meanings for this field, and whether the values are considered a
+                        guaranteed API. The value should be a CamelCase string. This field may not be empty.
+                      type: string
+                    status:
+                      description: status of the condition, one of True, False, Unknown.
+                      type: string
+                    type:
+                      description: type of condition in CamelCase or in foo.example.com/CamelCase.
+                      type: string
+                  required:
+                  - lastTransitionTime
+                  - message
+                  - reason
+                  - status
+                  - type
+                  type: object
+                type: array
+              digest:
+                description: What the reference names in the export.
+                maxLength: 1024
+                minLength: 1
+                nullable: true
+                type: string
+              error:
+                nullable: true
+                type: string
+              notes:
+                items:
+                  type: string
+                type: array
+              observedGeneration:
+                format: int64
+                nullable: true
+                type: integer
+              progress:
+                default: PENDING
+                description: >-
+                  PRESENT is COMPLETED with nothing pulled, because this export or the previous
+                  had it all.
+                enum:
+                - PENDING
+                - RUNNING
+                - RETRYING
+                - COMPLETED
+                - PRESENT
+                - FAILED
+                type: string
+              pulledBytes:
+                default: 0
+                description: What was pulled from registries.
+                format: uint64
+                minimum: 0.0
+                type: integer
+              retryCount:
+                default: 0
+                format: uint32
+                minimum: 0.0
+                type: integer
+              task:
+                nullable: true
+                properties:
+                  attempt:
+                    description: >-
+                      The attempt that is running or comes next; once the task has ended, the last
+                      one.
+                    format: uint32
+                    minimum: 0.0
+                    type: integer
+                  deadline:
+                    description: When a running attempt is given up for lost.
+                    format: date-time
+                    nullable: true
+                    type: string
+                  error:
+                    description: The last failure, until an attempt succeeds.
+                    nullable: true
+                    properties:
+                      class:
+                        enum:
+                        - Permanent
+                        - Retryable
+                        - RateLimited
+                        type: string
+                      host:
+                        description: Whose rate limit it is.
+                        maxLength: 1024
+                        minLength: 1
+                        nullable: true
+                        type: string
+                      message:
+                        type: string
+                      until:
+                        description: When a rate limit ends.
+                        format: date-time
+                        nullable: true
+                        type: string
+                    required:
+                    - class
+                    - message
+                    type: object
+                  id:
+                    description: One round of work on one subject. Every attempt of the round has the same id.
+                    type: string
+                  phase:
+                    enum:
+                    - Pending
+                    - Running
+                    - Retrying
+                    - Failed
+                    - Done
+                    type: string
+                  queue:
+                    default: InProcess
+                    description: Where its attempts are sent.
+                    enum:
+                    - InProcess
+                    - Sqs
+                    type: string
+                  retryAt:
+                    description: When a task that is retrying or has failed is tried again.
+                    format: date-time
+                    nullable: true
+                    type: string
+                required:
+                - attempt
+                - id
+                - phase
+                type: object
+            type: object
+        required:
+        - spec
+        title: ClusterImage
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}

@@ -66,7 +66,10 @@ async fn examine(cluster: &Cluster, run: &mut Run) -> anyhow::Result<Vec<Check>>
         record.spec.to == *to && record.current_status().is_some_and(|status| status.unused_since.is_none())
     };
     let records: Vec<_> = records.unwrap_or_default().into_iter().filter(in_use).collect();
-    let (policy, executor) = (run.policy(cluster.namespace()), run.copying.executor(Some(cluster))?);
+    let (policy, executor) = (
+        run.policy(cluster.namespace()),
+        run.copying.registries.executor(Some(cluster), run.repositories.settings())?,
+    );
     let live = async { cluster.observe(&cluster.reachable(run.scope()).await?).await }.await;
     let mut gate = Gate::new(policy.clone(), run.moving.limits(), Timestamp::MIN);
     let halted = live.as_ref().ok().and_then(|live| {

@@ -74,6 +74,22 @@ fn needed(run: &Run, own_namespace: &str) -> Vec<Permission> {
     if run.copying.registries.mirror_private {
         need(&["get"], &["secrets", "serviceaccounts"], &selected, None);
     }
+    if !run.exporting.no_exports {
+        let places = if selected == everywhere { selected.clone() } else { [&selected[..], &own].concat() };
+        need(
+            &["get", "list", "watch", "create", "patch", "delete"],
+            &["clusterimageexports.longshore.io"],
+            &places,
+            None,
+        );
+        need(&["list", "watch", "create"], &["clusterimages.longshore.io"], &places, None);
+        need(
+            &["update"],
+            &["clusterimageexports.longshore.io/status", "clusterimages.longshore.io/status"],
+            &places,
+            None,
+        );
+    }
     let follows = !run.following.no_follow;
     if follows || run.is_admission() {
         need(KEEP, &["imagepins.longshore.io"], &selected, None);

@@ -1,7 +1,6 @@
 //! One pass: copy, then patch.
 
 mod copies;
-mod progress;
 mod report;
 
 use std::collections::BTreeMap;
@@ -34,13 +33,7 @@ pub(crate) async fn sync(options: Sync) -> anyhow::Result<Outcome> {
         Selected::Listed(inventory) => listed(&options, &policy, &inventory).await?,
         Selected::Cluster(mut live) => {
             live.follow();
-            in_cluster(
-                &options,
-                policy,
-                Copies::new(&options, copying.executor(Some(live.cluster()))?),
-                &live,
-            )
-            .await
+            in_cluster(&options, policy, Copies::new(&options, Some(live.cluster()))?, &live).await
         }
     };
     output::result(&options.output, &report)?;
@@ -55,7 +48,7 @@ async fn listed(options: &Sync, policy: &Policy, inventory: &Inventory) -> anyho
             None => drop(needs.insert(image.clone(), Need::default())),
         }
     }
-    let mut copies = Copies::new(options, options.copying.executor(None)?);
+    let mut copies = Copies::new(options, None)?;
     copies.make(needs).await;
     Ok(Report::new(options, &copies, skipped, Workloads::default()))
 }

@@ -8,10 +8,10 @@ use longshore_cluster::{
     crd::{MirroredImage, MirroredImageSpec, MirroredImageStatus},
 };
 use longshore_oci::{Digest, Mode, Prefix, Reference};
-use longshore_tasks::{Delivery, Executor, Notice, Queue, Replica, Replicate, Task, TaskId, Work};
+use longshore_tasks::{Delivery, Notice, Replica, Replicate, Task, TaskId, Work};
 
 use super::{
-    Controller,
+    Controller, Post,
     step::{Arrival, Look, Step, settles},
 };
 use crate::daemon::METRICS;
@@ -42,7 +42,7 @@ pub(super) async fn write(
             .replace(&MirroredImage { spec: spec(&record.spec.source), ..record.clone() })
             .await
             .map(Some),
-        (Step::Delete, Some(record)) => records.delete(record).await.map(|()| None),
+        (Step::Delete, Some(record)) => records.delete(record).await.map(|_| None),
         (Step::Send(status) | Step::Store(status) | Step::Absorb(Some(status)), Some(record))
             if record.status.as_ref() != Some(status) =>
         {
@@ -90,10 +90,10 @@ fn news(before: Option<&MirroredImageStatus>, after: &MirroredImageStatus) -> Op
 }
 
 /// Looks whether the mirror has everything already, and where a task should go if not.
-async fn probe(executor: Arc<Executor>, id: TaskId, work: Replicate, has_sqs: bool) -> Arrival {
-    let queue = if has_sqs && !executor.has_pull_secret(&work).await { Queue::Sqs } else { Queue::InProcess };
-    let task = Task::new(id, 1, Timestamp::now() + PROBE_TIMEOUT, Work::Replicate(work));
-    Arrival::Probe(executor.spawn(task, Mode::Check, Arc::default()).await.into(), queue)
+async fn probe(post: Arc<Post>, id: TaskId, work: Work) -> Arrival {
+    let queue = post.queue_for(&work).await;
+    let task = Task::new(id, 1, Timestamp::now() + PROBE_TIMEOUT, work);
+    Arrival::Probe(post.executor.spawn(task, Mode::Check, Arc::default()).await.into(), queue)
 }
 
 impl Controller {
@@ -120,21 +120,11 @@ impl Controller {
             (Step::Probe, Some(work)) => {
                 memory.current = Look::at(&work, now);
                 memory.probing = true;
-                self.probes.spawn(probe(
-                    self.executor.clone(),
-                    TaskId::new(&name, now),
-                    work,
-                    self.sqs.is_some(),
-                ));
+                self.probes.spawn(probe(self.post.clone(), TaskId::new(&name, now), Work::Replicate(work)));
             }
-            (Step::Send(MirroredImageStatus { task: Some(task), .. }), Some(mut work)) => {
+            (Step::Send(MirroredImageStatus { task: Some(task), .. }), Some(work)) => {
                 (memory.sent, memory.current) = (true, Look::at(&work, now));
-                // Even the names of pull secrets stay in the cluster.
-                work.pull_secrets.retain(|_| task.queue == Queue::InProcess);
-                self.outbox.push((
-                    task.queue,
-                    Task::new(task.id, task.attempt, task.deadline.unwrap_or(now), Work::Replicate(work)),
-                ));
+                self.outbox.push((task.queue, task.task(Work::Replicate(work))));
             }
             (Step::Absorb(status), _) => {
                 let informative = match memory.arrivals.pop_front() {

@@ -1,7 +1,6 @@
 //! Keeps one `MirroredImage` for each source reference in use, and its image in the mirror.
 
 mod act;
-mod cache;
 mod ration;
 mod step;
 
@@ -10,7 +9,6 @@ use std::{
     sync::Arc,
 };
 
-use cache::Cache;
 use futures::{StreamExt, stream};
 use jiff::{SignedDuration, Timestamp};
 use longshore_cluster::{
@@ -19,11 +17,11 @@ use longshore_cluster::{
     plan::{Knowledge, Need},
 };
 use longshore_oci::{Prefix, Reference};
-use longshore_tasks::{Delivery, Executor, InProcess, Notice, Queue, Retries, Task, Transport};
+use longshore_tasks::{Delivery, Notice, Queue, Retries, Task};
 use step::{Arrival, Memory, Rules, Step};
 use tokio::{sync::watch, task::JoinSet};
 
-use super::Needs;
+use super::{Needs, Post, cache::Cache, post::Inbox};
 use crate::{
     cli::Copying,
     daemon::{METRICS, State},
@@ -45,13 +43,11 @@ pub(crate) struct Settings {
 /// Everything in it is keyed by the name of a `MirroredImage`.
 pub(crate) struct Controller {
     records: Records,
-    executor: Arc<Executor>,
-    local: Arc<InProcess>,
-    sqs: Option<Arc<dyn Transport>>,
+    post: Arc<Post>,
     settings: Settings,
     state: watch::Receiver<State>,
     started: Timestamp,
-    cache: Cache,
+    cache: Cache<MirroredImage>,
     wanted: BTreeMap<String, (Reference, Need)>,
     memories: BTreeMap<String, Memory>,
     /// Until when an image is left alone after a failed write.
@@ -65,18 +61,15 @@ pub(crate) struct Controller {
 impl Controller {
     pub(crate) fn new(
         records: Records,
-        executor: Arc<Executor>,
-        sqs: Option<Arc<dyn Transport>>,
+        post: Arc<Post>,
         settings: Settings,
         state: watch::Receiver<State>,
     ) -> Self {
-        let (cache, wanted, memories, pauses, probes, outbox, receipts) = Default::default();
-        let local = Arc::new(InProcess::new(executor.clone()));
+        let (wanted, memories, pauses, probes, outbox, receipts) = Default::default();
+        let cache = Cache::new(records.places());
         Self {
             records,
-            executor,
-            local,
-            sqs,
+            post,
             settings,
             state,
             started: Timestamp::now(),
@@ -90,17 +83,17 @@ impl Controller {
         }
     }
 
-    pub(crate) async fn run(mut self, mut needs: watch::Receiver<Needs>, facts: watch::Sender<Knowledge>) {
+    pub(crate) async fn run(
+        mut self,
+        mut inbox: Inbox,
+        mut needs: watch::Receiver<Needs>,
+        facts: watch::Sender<Knowledge>,
+    ) {
         let mut events = self.records.watch().ready_chunks(1024);
-        let transports: Vec<Arc<dyn Transport>> =
-            self.sqs.iter().cloned().chain([self.local.clone() as _]).collect();
-        let mut deliveries = stream::select_all(
-            transports.iter().map(|from| stream::repeat(()).then(|()| from.receive()).boxed()),
-        );
         self.want(&needs.borrow_and_update());
         loop {
             let mut wake = Timestamp::now() + LONGEST_REST;
-            if self.cache.ready {
+            if self.cache.is_ready() {
                 wake = wake.min(self.pass().await);
                 facts.send_if_modified(|old| std::mem::replace(old, self.knowledge()) != *old);
                 METRICS.records(self.wanted.keys().filter_map(|name| self.cache.records.get(name)));
@@ -112,14 +105,15 @@ impl Controller {
                 Some(events) = events.next() => events.into_iter().for_each(|event| self.cache.take(event)),
                 Ok(()) = needs.changed() => self.want(&needs.borrow_and_update()),
                 Ok(()) = self.state.changed() => {}
-                Some(batch) = deliveries.next(), if has_room => {
-                    batch.into_iter().for_each(|delivery| self.arrive(Arrival::Task(delivery)));
-                }
+                Some(delivery) = inbox.recv(), if has_room => self.arrive(Arrival::Task(delivery)),
                 Some(Ok(found)) = self.probes.join_next() => self.arrive(found),
                 () = tokio::time::sleep(rest) => {}
             }
             while let Some(Ok(found)) = self.probes.try_join_next() {
                 self.arrive(found);
+            }
+            while has_room && let Ok(delivery) = inbox.try_recv() {
+                self.arrive(Arrival::Task(delivery));
             }
         }
     }
@@ -167,22 +161,11 @@ impl Controller {
         for (name, step, written) in results {
             self.settle(name, step, written, Timestamp::now());
         }
-        self.post().await;
+        for failure in self.post.send(std::mem::take(&mut self.outbox)).await {
+            self.arrive(Arrival::Task(failure));
+        }
+        self.post.acknowledge(std::mem::take(&mut self.receipts)).await;
         wake
-    }
-
-    /// Sends what the pass decided to, and deletes the notices that it stored.
-    async fn post(&mut self) {
-        let (remote, local): (Vec<_>, _) = self.outbox.drain(..).partition(|(queue, _)| *queue == Queue::Sqs);
-        let [remote, local] = [remote, local].map(|tasks| tasks.into_iter().map(|(_, task)| task).collect());
-        let mut unsent = self.local.send(local).await;
-        if let Some(sqs) = &self.sqs {
-            unsent.extend(sqs.send(remote).await);
-            sqs.acknowledge(std::mem::take(&mut self.receipts)).await;
-        }
-        for failure in unsent {
-            self.arrive(Arrival::Task(Delivery { notice: failure.into(), receipt: None }));
-        }
     }
 
     fn decide(&mut self, now: Timestamp) -> (Vec<(String, Step)>, Timestamp) {
@@ -198,7 +181,7 @@ impl Controller {
             grace: *grace,
             refresh: *refresh,
             started: self.started,
-            has_sqs: self.sqs.is_some(),
+            has_sqs: self.post.has_sqs(),
         };
         let (mut steps, mut wake, blank) =
             (Vec::new(), self.pauses.values().copied().min().unwrap_or(Timestamp::MAX), Memory::default());

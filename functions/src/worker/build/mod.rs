@@ -16,7 +16,7 @@ use longshore_tasks::{Completion, Failure, Task};
 use poll::Next;
 use serde::{Deserialize, Serialize};
 
-use super::Worker;
+use super::{Job, Worker};
 
 /// Nothing else counts a scan's attempts, and a build that fails every hour would be costly.
 const SCAN_BACKOFF: SignedDuration = SignedDuration::from_hours(24);
@@ -141,7 +141,11 @@ impl Worker {
         }
         let recent =
             |last: &&Following| last.id.is_some() && ours.since.duration_since(last.since) < SCAN_BACKOFF;
-        if let Some(last) = claim.as_ref().map(|claim| &claim.value).filter(recent).filter(|_| task.untracked)
+        if let Some(last) = claim
+            .as_ref()
+            .map(|claim| &claim.value)
+            .filter(recent)
+            .filter(|_| task.untracked && self.job == Job::Replicate)
             && self.result(last).await?.is_none_or(|result| result.failure.is_some())
         {
             return Err(Error::new(

@@ -56,6 +56,8 @@ struct Heading {
 impl Worker {
     pub(super) async fn take(&self, event: Event, deadline: Timestamp) -> Response {
         let failures = join_all(event.records.iter().map(|record| self.take_one(record, deadline))).await;
+        // The process is frozen once it has answered.
+        self.executor.settle().await;
         Response { batch_item_failures: failures.into_iter().flatten().collect() }
     }
 
@@ -64,7 +66,7 @@ impl Worker {
             .filter(|queue| record.queue.rsplit(':').next() == Some(queue.name()));
         // The queue would hide the message for six timeouts, were we to crash or fail it.
         let redeliver = async |after| {
-            let queue = dead.as_ref().unwrap_or(&self.stack.tasks);
+            let queue = dead.as_ref().unwrap_or(&self.queue);
             if let Err(error) = self.stack.sqs.redeliver(queue, &record.receipt_handle, after).await {
                 tracing::warn!("{error}");
             }
@@ -91,7 +93,7 @@ impl Worker {
             && let Ok(queue) = self.stack.reply_queue(&reply_to)
         {
             let cause = format!(
-                "the task was dead-lettered; the replicate function's log says why, and its bucket has it as {key}"
+                "the task was dead-lettered; its function's log says why, and the stack's bucket has it as {key}"
             );
             let notice = Notice::from(Completion::new(id, attempt, Some(Failure::retryable(cause))));
             self.stack.sqs.send(&queue, &notice, Duration::ZERO).await?;

@@ -1,22 +1,32 @@
-//! The `replicate` function: takes tasks from SQS, and copies each itself or through CodeBuild.
-//! Run with the argument `build`, the same binary is what that build runs.
+//! The `replicate` and `export` functions: each takes tasks from its queue, and runs them itself or
+//! through CodeBuild. Run with the argument `build`, the same binary is what that build runs.
 
 mod batch;
 mod build;
 mod direct;
 mod pauses;
 mod task;
+mod untracked;
 
 use std::{str::FromStr, sync::Arc};
 
 use jiff::SignedDuration;
 use lambda_runtime::{LambdaEvent, service_fn};
-use longshore_aws::{Aws, codebuild::Project, ecr::RepositorySettings};
+use longshore_aws::{Aws, codebuild::Project, ecr::RepositorySettings, sqs::QueueUrl};
 use longshore_tasks::Executor;
 
 use crate::stack::{self, Stack, list, optional, required};
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Job {
+    Replicate,
+    Export,
+}
+
 struct Worker {
+    job: Job,
+    /// The one that it takes tasks from.
+    queue: QueueUrl,
     stack: Stack,
     strategy: Strategy,
     executor: Arc<Executor>,
@@ -34,12 +44,12 @@ enum Strategy {
     CodeBuild,
 }
 
-pub async fn main() -> Result<(), lambda_runtime::Error> {
+pub async fn main(job: Job) -> Result<(), lambda_runtime::Error> {
     crate::start_log();
     if std::env::args().nth(1).as_deref() == Some("build") {
         return Ok(build::inside().await?);
     }
-    let worker = &Worker::from_env().await?;
+    let worker = &Worker::from_env(job).await?;
     let handle = |event: LambdaEvent<batch::Event>| async move {
         Ok::<_, lambda_runtime::Error>(worker.take(event.payload, crate::deadline(&event.context)).await)
     };
@@ -47,12 +57,18 @@ pub async fn main() -> Result<(), lambda_runtime::Error> {
 }
 
 impl Worker {
-    async fn from_env() -> anyhow::Result<Self> {
-        let aws = Aws::new("longshore-replicate");
+    async fn from_env(job: Job) -> anyhow::Result<Self> {
+        let aws = Aws::new(if job == Job::Export { "longshore-export" } else { "longshore-replicate" });
         let stack = Stack::from_env(&aws).await?;
-        let (repositories, misconfigured) = repositories()
+        let (queue, repositories) = match job {
+            Job::Replicate => (stack.tasks.clone(), repositories()),
+            Job::Export => (stack.tasks.exports(), Ok(RepositorySettings::default())),
+        };
+        let (repositories, misconfigured) = repositories
             .map_or_else(|error| (Default::default(), Some(error.to_string())), |read| (read, None));
         Ok(Self {
+            job,
+            queue,
             strategy: required("STRATEGY")?,
             executor: stack::executor(&aws, &stack.name, repositories.clone())?,
             project: Project::new(&aws, required("CODEBUILD_PROJECT")?).await,

@@ -7,7 +7,6 @@ use jiff::SignedDuration;
 use longshore_oci::{Progress, Reference};
 use tokio::time::{Instant, sleep};
 
-use super::{copies::Copy, report::Verdict};
 use crate::output::{bars, size};
 
 const FRAME: Duration = Duration::from_millis(100);
@@ -16,7 +15,6 @@ const HEARTBEAT: Duration = Duration::from_secs(30);
 const MAX_BARS: usize = 10;
 
 pub(super) struct Display {
-    dry_run: bool,
     total: ProgressBar,
     active: RefCell<BTreeMap<Reference, Active>>,
 }
@@ -33,9 +31,8 @@ fn bar(length: u64, template: &str) -> ProgressBar {
 }
 
 impl Display {
-    pub(super) fn new(images: usize, dry_run: bool) -> Self {
+    pub(super) fn new(images: usize) -> Self {
         Self {
-            dry_run,
             total: bar(images as u64, "[{bar:24}] {pos}/{len} images, {elapsed}"),
             active: RefCell::default(),
         }
@@ -100,12 +97,12 @@ impl Display {
         tracing::info!("{image}: trying again in {} s: {cause}", wait.as_secs());
     }
 
-    pub(super) fn end(&self, image: &Reference, copy: &Copy) {
+    pub(super) fn end(&self, image: &Reference, verdict: &str) {
         self.hide(image);
         self.total.inc(1);
         if bars().is_hidden() {
             let (done, all) = (self.total.position(), self.total.length().unwrap_or_default());
-            tracing::info!("[{done}/{all}] {image}: {}", Verdict::of(copy).words(self.dry_run));
+            tracing::info!("[{done}/{all}] {image}: {verdict}");
         }
     }
 
@@ -113,6 +110,24 @@ impl Display {
         if let Some(bar) = self.active.borrow_mut().remove(image).and_then(|active| active.bar) {
             bar.finish_and_clear();
             bars().remove(&bar);
+        }
+    }
+}
+
+/// One bar, for work that is not counted in images.
+pub(crate) async fn show_bytes<T>(progress: &Progress, work: impl Future<Output = T>) -> T {
+    let (shown, mut beat) = (bar(0, "[{bar:24}] {bytes}/{total_bytes}, {elapsed}"), Instant::now());
+    let mut work = std::pin::pin!(work);
+    loop {
+        if let Ok(done) = tokio::time::timeout(FRAME, &mut work).await {
+            shown.finish_and_clear();
+            return done;
+        }
+        shown.set_length(progress.expected());
+        shown.set_position(progress.moved());
+        if bars().is_hidden() && beat.elapsed() >= HEARTBEAT {
+            beat = Instant::now();
+            tracing::info!("{} of {} so far", size(progress.moved()), size(progress.expected()));
         }
     }
 }

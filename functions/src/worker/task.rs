@@ -10,9 +10,9 @@ use longshore_tasks::{Class, Completion, Failure, Notice, Task, Work};
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Strategy, Worker,
+    Job, Strategy, Worker,
     build::{Following, Progress},
-    direct,
+    direct, untracked,
 };
 
 /// A task that waits for a build has its deadline put this far off, when half of that is left.
@@ -36,6 +36,9 @@ impl Worker {
             tracing::info!("{}: dropped, because its deadline has passed", task.id);
             return Ok(());
         }
+        if self.is_early(&task).await? {
+            return Ok(self.stack.sqs.send(&self.queue, &task, untracked::POLL).await?);
+        }
         let progress = match build {
             Some(following) => self.follow(&task, following).await,
             None => self.begin(&task, stop_by).await?,
@@ -46,24 +49,49 @@ impl Worker {
         }
     }
 
+    /// The stack's logins must not carry an image to a place of the sender's choosing.
+    fn objection(&self, work: &Work) -> Option<String> {
+        match (work, self.job) {
+            (Work::Replicate(work), Job::Replicate)
+                if self.stack.to.contains(&work.to.repository(work.source.repository())) =>
+            {
+                self.misconfigured.clone()
+            }
+            (Work::Replicate(_), Job::Replicate) => {
+                Some(format!("this stack copies only to {}; pass that as --to", self.stack.to))
+            }
+            (Work::Export(work), Job::Export) if !work.needs_cluster() && self.stack.exports_to(&work.to) => {
+                None
+            }
+            (Work::Export(_), Job::Export) => Some(format!(
+                "this stack exports only under {}; use that, set its ExportBucket parameter, or give the export keys of its own",
+                self.stack.exports.iter().map(ToString::to_string).collect::<Vec<_>>().join(" and "),
+            )),
+            _ => Some(format!("{} takes no such task", self.queue.name())),
+        }
+    }
+
     async fn begin(&self, task: &Task, stop_by: Timestamp) -> anyhow::Result<Progress> {
-        let Work::Replicate(work) = &task.work;
         let fail = |failure| Ok(Progress::Ended(task.complete(None, Some(failure)).into()));
-        // The stack's logins must not carry an image to a registry of the sender's choosing.
-        if !self.stack.to.contains(&work.to.repository(work.source.repository())) {
-            let cause = format!("this stack copies only to {}; pass that as --to", self.stack.to);
+        if let Some(cause) = self.objection(&task.work) {
             return fail(Error::new(ErrorKind::Invalid, cause).into());
         }
-        if let Some(cause) = &self.misconfigured {
-            return fail(Error::new(ErrorKind::Invalid, cause).into());
-        }
+        let Some((source, _)) = task.work.source() else {
+            // What copies no image gets further with each try, and is not worth a build.
+            let done = direct::copy(&self.executor, task, stop_by, false).await;
+            return done.map_or_else(
+                || fail(Failure::retryable("the function ran out of time")),
+                |done| Ok(Progress::Ended(done.into())),
+            );
+        };
         let ours = Following::new(task, Timestamp::now());
         if self.strategy == Strategy::Auto
             && let Some(running) = self.running_build(task, &ours).await?
         {
             return Ok(self.follow(task, running).await);
         }
-        if self.is_paused(work.source.repository().host()).await {
+        // An export finds out for itself whether the mirror or the previous one will do.
+        if self.is_paused(source.repository().host()).await && self.job == Job::Replicate {
             // That finds a copy in the mirror, or fails with the rate limit, unless that was about to end.
             let checked = self.executor.spawn(task.clone(), Mode::Check, Default::default()).await;
             if checked.failure.as_ref().is_none_or(|failure| failure.class != Class::Retryable) {
@@ -78,7 +106,7 @@ impl Worker {
                         "the copy does not fit in a function's time; set the stack's Strategy to auto",
                     ));
                 }
-                None => tracing::info!("{}: handing {} to CodeBuild, for want of time", task.id, work.source),
+                None => tracing::info!("{}: handing {source} to CodeBuild, for want of time", task.id),
             }
         }
         Ok(self.follow(task, ours).await)
@@ -100,7 +128,7 @@ impl Worker {
                 .send(&queue, &Notice::extension(task.id.clone(), task.deadline), Duration::ZERO)
                 .await?;
         }
-        Ok(self.stack.sqs.send(&self.stack.tasks, &Message { task, build: Some(following) }, delay).await?)
+        Ok(self.stack.sqs.send(&self.queue, &Message { task, build: Some(following) }, delay).await?)
     }
 
     async fn finish(
@@ -109,25 +137,19 @@ impl Worker {
         completion: Completion,
         queue: Option<QueueUrl>,
     ) -> anyhow::Result<()> {
-        let Work::Replicate(work) = &task.work;
         match &completion.failure {
-            Some(failure) => tracing::warn!("{}: {}: {}", task.id, work.source, failure.message),
-            None => tracing::info!("{}: {} is in the mirror", task.id, work.source),
+            Some(failure) => tracing::warn!("{}: {}: {}", task.id, task.work, failure.message),
+            None => tracing::info!("{}: {}: done", task.id, task.work),
         }
         if let Some(limit) = completion.failure.as_ref().filter(|failure| failure.class == Class::RateLimited)
         {
             self.share_pause(limit).await;
-            // No scheduler will send this one again.
-            if task.untracked
-                && let Some(until) = limit.until.filter(|until| *until < task.deadline)
-            {
-                let delay =
-                    until.duration_since(Timestamp::now()).max(SignedDuration::from_secs(10)).unsigned_abs();
-                return Ok(self.stack.sqs.send(&self.stack.tasks, &task, delay).await?);
-            }
         }
-        let Some(queue) = queue else { return Ok(()) };
-        let notice = if task.untracked { Notice::recheck(work.source.clone()) } else { completion.into() };
-        Ok(self.stack.sqs.send(&queue, &notice, Duration::ZERO).await?)
+        let notice =
+            if task.untracked { self.see_through(task, &completion).await? } else { Some(completion.into()) };
+        match queue.zip(notice) {
+            Some((queue, notice)) => Ok(self.stack.sqs.send(&queue, &notice, Duration::ZERO).await?),
+            None => Ok(()),
+        }
     }
 }

@@ -22,10 +22,10 @@ use tokio_rustls::{
 const HANDSHAKES_AT_ONCE: usize = 256;
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(5);
 
-pub(super) type Identity = Arc<ServerConfig>;
+pub(crate) type Identity = Arc<ServerConfig>;
 
 /// From PEM. Fails unless the key is the first certificate's.
-pub(super) fn identity(chain: &[u8], key: &[u8]) -> anyhow::Result<Identity> {
+pub(crate) fn identity(chain: &[u8], key: &[u8]) -> anyhow::Result<Identity> {
     let chain = CertificateDer::pem_slice_iter(chain)
         .collect::<Result<_, _>>()
         .context("its certificate is not PEM")?;
@@ -38,7 +38,7 @@ pub(super) fn identity(chain: &[u8], key: &[u8]) -> anyhow::Result<Identity> {
         .into())
 }
 
-pub(super) struct Listener {
+pub(crate) struct Listener {
     tcp: TcpListener,
     identity: watch::Receiver<Option<Identity>>,
     /// Apart from accepting, so that a silent client holds up no other.
@@ -46,7 +46,7 @@ pub(super) struct Listener {
 }
 
 impl Listener {
-    pub(super) fn new(tcp: TcpListener, identity: watch::Receiver<Option<Identity>>) -> Self {
+    pub(crate) fn new(tcp: TcpListener, identity: watch::Receiver<Option<Identity>>) -> Self {
         Self { tcp, identity, handshakes: JoinSet::new() }
     }
 }

@@ -1,4 +1,7 @@
 //! The `scan` function: lists each EKS cluster's images, and queues those that the mirror lacks.
+//! Invoked with `{"export": true}`, it queues an export of each cluster instead.
+
+mod export;
 
 use std::{collections::BTreeMap, sync::Arc};
 
@@ -9,14 +12,13 @@ use lambda_runtime::{LambdaEvent, service_fn};
 use longshore_aws::{Aws, eks};
 use longshore_cluster::{
     Scope,
-    api::Cluster,
+    api::{Cluster, Live},
     discovery::{Filter, Inventory},
     plan::{self, Need, Policy},
 };
 use longshore_oci::{Digest, Mode, Reference};
 use longshore_tasks::{Class, Executor, Failure, Notice, Task, TaskId, Work};
-use serde::de::IgnoredAny;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::stack::{self, Stack, list, required};
 
@@ -41,17 +43,21 @@ pub async fn main() -> Result<(), lambda_runtime::Error> {
     policy.external = required("REPLICATE_EXTERNAL_REPOS")?;
     let executor = stack::executor(&aws, &stack.name, Default::default())?;
     let scanner = &Scanner { aws, stack, policy, executor, clusters: list("SCAN_CLUSTERS")? };
-    let handle = |event: LambdaEvent<IgnoredAny>| async move {
-        scanner.scan_all(crate::deadline(&event.context) - MARGIN).await.map_err(lambda_runtime::Error::from)
+    let handle = |event: LambdaEvent<Value>| async move {
+        scanner
+            .scan_all(event.payload["export"] == true, crate::deadline(&event.context) - MARGIN)
+            .await
+            .map_err(lambda_runtime::Error::from)
     };
     lambda_runtime::run(service_fn(handle)).await
 }
 
 impl Scanner {
     /// Fails, and so raises the alarm, only after every cluster has had its turn.
-    async fn scan_all(&self, stop_by: Timestamp) -> anyhow::Result<()> {
+    async fn scan_all(&self, export: bool, stop_by: Timestamp) -> anyhow::Result<()> {
         let scan = async |cluster: &String| {
-            let error = self.scan(cluster, stop_by).await.err()?;
+            let done = if export { self.export(cluster).await } else { self.scan(cluster, stop_by).await };
+            let error = done.err()?;
             tracing::error!("{cluster}: {error:#}");
             Some(cluster.clone())
         };
@@ -95,12 +101,14 @@ impl Scanner {
             .map_or(Ok(()), |(_, error)| Err(error).context(format!("{count} messages were not sent")))
     }
 
-    async fn take_inventory(&self, name: &str) -> anyhow::Result<BTreeMap<Reference, Need>> {
+    async fn observe(&self, name: &str) -> anyhow::Result<Live> {
         let access = eks::access(&self.aws, name).await?;
-        let live = Cluster::connect_to(&access.server, &access.authority, access.token)
-            .await?
-            .observe(&Scope::default())
-            .await?;
+        let cluster = Cluster::connect_to(&access.server, &access.authority, access.token).await?;
+        Ok(cluster.observe(&Scope::default()).await?)
+    }
+
+    async fn take_inventory(&self, name: &str) -> anyhow::Result<BTreeMap<Reference, Need>> {
+        let live = self.observe(name).await?;
         let (mut inventory, now) = (Inventory::default(), Timestamp::now());
         live.read(|snapshot| inventory.add_cluster(snapshot));
         let document =

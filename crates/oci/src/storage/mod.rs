@@ -1,0 +1,72 @@
+//! Where an export's files are kept: a folder, or a folder of a bucket.
+
+mod folder;
+mod location;
+
+use std::ops::Range;
+
+use async_trait::async_trait;
+use bytes::Bytes;
+pub use folder::Folder;
+use futures::stream::BoxStream;
+use jiff::Timestamp;
+pub use location::Location;
+
+use crate::{Blob, Descriptor, Error, Result};
+
+/// The most files that one folder is listed with.
+pub const MAX_FILES: usize = 1 << 20;
+
+pub type Chunks = BoxStream<'static, Result<Bytes>>;
+
+/// A small file, and the version that [`Storage::replace`] knows it by.
+pub struct Document {
+    pub bytes: Bytes,
+    pub version: String,
+}
+
+/// Files by their paths under one root. Absence is `None`. Every write is atomic: if it fails or
+/// is cancelled, the file is as it was.
+#[async_trait]
+pub trait Storage: Send + Sync {
+    fn location(&self) -> &Location;
+
+    async fn size(&self, key: &str) -> Result<Option<u64>>;
+
+    /// Fails if the file has more than `limit` bytes.
+    async fn get(&self, key: &str, limit: u64) -> Result<Option<Document>>;
+
+    /// The whole file's size, and the part in `range` or else all of it.
+    async fn open(&self, key: &str, range: Option<Range<u64>>) -> Result<Option<(u64, Chunks)>>;
+
+    /// The name and size of each file that is directly in `folder`.
+    async fn list(&self, folder: &str) -> Result<Vec<(String, u64)>>;
+
+    /// The roots beside this one that have a file `key`, and when it was written.
+    async fn neighbours(&self, key: &str) -> Result<Vec<(Timestamp, Location)>>;
+
+    async fn put(&self, key: &str, bytes: Bytes) -> Result<()>;
+
+    /// Writes only over `version`, or with none only if there is no such file. False if another
+    /// writer came first.
+    async fn replace(&self, key: &str, bytes: Bytes, version: Option<&str>) -> Result<bool>;
+
+    async fn put_blob(&self, key: &str, blob: &Descriptor, content: Blob) -> Result<()>;
+
+    /// Takes the blob of the same key from another root without reading it, if its hash is known
+    /// to have been checked. False if it cannot.
+    async fn copy_blob(&self, _key: &str, _blob: &Descriptor, _from: &Location) -> Result<bool> {
+        Ok(false)
+    }
+
+    /// A file that is not there is no error.
+    async fn remove(&self, keys: &[String]) -> Result<()>;
+
+    /// Clears away what killed writers left. With `all`, writers that still live lose their work.
+    async fn sweep(&self, all: bool) -> Result<()>;
+}
+
+/// The error for a file, or a folder, that is past its limit.
+pub fn too_large(root: &Location, key: &str) -> Error {
+    Error::invalid(format!("{root}/{key} is far larger than such a file can be; use another copy of it"))
+}

@@ -1,0 +1,134 @@
+//! Runs an export's tasks. Saving an image is a copy like any other, into a layout.
+
+use std::sync::Arc;
+
+use longshore_oci::{
+    Access, Digest, Error, ErrorKind, Image, Job, Mode, Progress, Result, Sources, Store,
+    layout::{Draft, Record},
+};
+
+use crate::{
+    Executor, Output,
+    export::{Export, Save, Saved, Step},
+    replicate::resolve,
+};
+
+/// An error beside an output is that of an image which was saved in part, or not at all.
+pub(crate) async fn run(
+    executor: &Executor,
+    work: &Export,
+    progress: &Arc<Progress>,
+) -> Result<(Option<Output>, Option<Error>)> {
+    let (storage, owner) = (executor.storage(&work.to, &work.access).await?, &work.owner);
+    let save = match &work.step {
+        Step::Claim => return owner.claim(storage.as_ref()).await.map(|()| (None, None)),
+        Step::CleanUp => return owner.purge(storage.as_ref()).await.map(|()| (None, None)),
+        Step::Seal(seal) => {
+            return Ok((Some(Output::Seal(seal.apply(storage.as_ref(), owner).await?)), None));
+        }
+        Step::Save(save) => save,
+    };
+    let previous = match &save.previous {
+        Some(previous) => Some(executor.storage(previous, &work.access).await?),
+        None => None,
+    };
+    let draft = Draft::open(storage, owner, previous).await?;
+    let (mut pulled, mut failure) = (0, None);
+    let saving = async {
+        let record;
+        (record, pulled, failure) = image(executor, save, &draft, progress).await;
+        record
+    };
+    let Record { digest, notes, .. } = draft.record(saving).await?;
+    Ok((Some(Output::Save(Saved { digest, pulled, notes })), failure))
+}
+
+/// The record, the bytes pulled, and the first error. One digest's failure spares the others.
+async fn image(
+    executor: &Executor,
+    save: &Save,
+    draft: &Draft,
+    progress: &Arc<Progress>,
+) -> (Record, u64, Option<Error>) {
+    let name = save.source.repository();
+    let origin = executor.source(name, &save.pull_secrets, save.own_logins, progress).await;
+    let mut registries: Vec<_> =
+        save.mirrors.iter().map(|mirror| executor.open(mirror, Access::Pull)).collect();
+    let (current, outage) = current(save, origin.as_ref(), &registries, progress).await;
+    registries.extend(outage.is_none().then_some(origin));
+
+    let sources = Arc::new(Sources::new(name.clone(), draft.earlier(), registries));
+    let (source, destination): (Arc<dyn Store>, _) = (sources.clone(), draft.store());
+    // Narrowing would change a digest that the user wrote.
+    let platforms = if save.source.digest().is_some() { &[] } else { save.platforms.as_slice() };
+    let job = Job {
+        source: &source,
+        platforms,
+        signatures: save.signatures,
+        ..executor.in_place(&destination, Mode::Copy, progress)
+    };
+    let copy = async |digest: &Digest| match job.image(digest).await {
+        Err(error) if error.kind() == ErrorKind::NotFound => Err(outage.clone().unwrap_or(error)),
+        copied => copied.map(|copied| copied.image),
+    };
+
+    let named = match &current {
+        Ok(digest) => copy(digest).await,
+        Err(error) => Err(error.clone()),
+    };
+    let mut record =
+        Record { digest: named.as_ref().ok().map(|image| image.digest.clone()), ..save.record(None) };
+    let (mut failure, mut images): (_, Vec<Image>) =
+        (named.as_ref().err().cloned(), named.into_iter().collect());
+    for id in save.running.iter().filter(|id| current.as_ref() != Ok(id)) {
+        if !images.iter().any(|image| image.answers_to(id)) {
+            match copy(id).await {
+                Ok(image) => images.push(image),
+                Err(error) => {
+                    failure = failure.or(Some(error.after(&format!("pods run {}, but", id.short()))))
+                }
+            }
+        }
+    }
+    record.other_digests = images
+        .into_iter()
+        .map(|image| image.digest)
+        .filter(|digest| record.digest.as_ref() != Some(digest))
+        .collect();
+    let unsigned =
+        progress.signature_errors().into_iter().map(|cause| format!("a signature was not saved: {cause}"));
+    record.notes = progress.notes().into_iter().chain(unsigned).collect();
+    record.error = failure.as_ref().map(ToString::to_string);
+    (record, sources.pulled(), failure)
+}
+
+/// What the reference is to name in the export, and why the source is not worth asking again.
+async fn current(
+    save: &Save,
+    origin: &dyn Store,
+    mirrors: &[Arc<dyn Store>],
+    progress: &Progress,
+) -> (Result<Digest>, Option<Error>) {
+    let error = match resolve(origin, &save.source).await {
+        Ok(digest) => return (Ok(digest), None),
+        Err(error) => error,
+    };
+    let outage = Some(error.clone()).filter(|error| error.kind() != ErrorKind::NotFound);
+    if let Some(digest) = save.source.digest() {
+        return (Ok(digest.clone()), outage);
+    }
+    for mirror in mirrors {
+        if let Ok(digest) = resolve(mirror.as_ref(), &save.source).await {
+            progress.note(format!("the tag is as the mirror has it: {error}"));
+            return (Ok(digest), outage);
+        }
+    }
+    // Manifests that name the tag could otherwise not start from the export.
+    match save.running.first().filter(|_| outage.is_none() || !mirrors.is_empty()) {
+        Some(digest) => {
+            progress.note(format!("the tag names what pods run: {error}"));
+            (Ok(digest.clone()), outage)
+        }
+        None => (Err(error), outage),
+    }
+}

@@ -1,0 +1,203 @@
+//! Copies an export's images to a mirror.
+
+use std::{cell::Cell, fmt, sync::Arc};
+
+use futures::future::join_all;
+use longshore_cluster::discovery::Filter;
+use longshore_oci::{
+    Access, Digest, Error, ErrorKind, Job, Mode, Prefix, Progress, Reference, Target, layout::Layout,
+};
+use longshore_tasks::{Completion, Executor, Failure, TaskStatus};
+use serde::Serialize;
+
+use super::verify::NotSaved;
+use crate::{
+    batch::Batch,
+    cli::Restore,
+    exit::{Outcome, usage},
+    output::{self, Table, sections, size},
+};
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Report {
+    mirror: Prefix,
+    images: Vec<Row>,
+    not_saved: Vec<NotSaved>,
+    summary: Summary,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Summary {
+    restored: usize,
+    present: usize,
+    tag_kept: usize,
+    failed: usize,
+    bytes: u64,
+}
+
+#[derive(Serialize)]
+struct Row {
+    image: Reference,
+    result: Verdict,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    mirrored: Option<Reference>,
+    bytes: u64,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    reason: Option<String>,
+    notes: Vec<String>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "camelCase")]
+enum Verdict {
+    Restored,
+    Present,
+    /// The image is there by its digest, and the tag names another build.
+    TagKept,
+    Failed,
+}
+
+struct Restorer<'a> {
+    options: &'a Restore,
+    layout: &'a Layout,
+    executor: Arc<Executor>,
+    batch: Batch<'a>,
+}
+
+pub(crate) async fn restore(options: Restore) -> anyhow::Result<Outcome> {
+    let (layout, filter) = (options.export.open().await?, Filter::new(&options.include, &options.exclude));
+    let images: Vec<_> = layout.images().filter(|(image, _)| filter.admits([*image])).collect();
+    if let nameless @ 1.. = layout.nameless() {
+        tracing::warn!("{nameless} entries of index.json have no full image name, and are left out");
+    }
+    if images.is_empty() && layout.images().count() + layout.nameless() > 0 {
+        return Err(usage(format!(
+            "no image of {} is selected; its index.json lists them",
+            layout.location()
+        )));
+    }
+    let executor = options.copying.registries.executor(None, options.repositories.settings())?;
+    let batch = Batch::new(images.len(), &options.copying, &options.patience);
+    let restorer = Restorer { options: &options, layout: &layout, executor, batch };
+    let rows = restorer
+        .batch
+        .show(join_all(images.iter().map(|(image, digest)| restorer.image(image, digest))))
+        .await;
+    let mut not_saved = NotSaved::all(&layout);
+    not_saved.retain(|row| filter.admits([&row.image]));
+    let report = Report::new(options.to.clone(), rows, not_saved);
+    output::result(&options.output, &report)?;
+    Ok(Outcome::failed_if(report.summary.failed > 0))
+}
+
+impl Restorer<'_> {
+    async fn image(&self, image: &Reference, digest: &Digest) -> Row {
+        let (progress, pushed) = (Arc::<Progress>::default(), Cell::new(None));
+        let run = async |status: &TaskStatus| {
+            let allowed = self.options.copying.copy_timeout.unsigned_abs();
+            let outcome = tokio::time::timeout(allowed, self.push(image, digest, &progress)).await;
+            let outcome =
+                outcome.map_or_else(|_| Err(Failure::overdue()), |ended| ended.map_err(Failure::from));
+            Completion::new(
+                status.id.clone(),
+                status.attempt,
+                outcome.map(|done| pushed.set(Some(done))).err(),
+            )
+        };
+        let failure = self.batch.attempt(image, &progress, run).await.failure;
+        let (digest, rival) = pushed.take().unzip();
+        let (result, reason) = match (failure, rival.flatten()) {
+            (Some(failure), _) => (Verdict::Failed, Some(failure.message)),
+            (None, Some(rival)) => (
+                Verdict::TagKept,
+                Some(format!("the mirror's tag names {}; --overwrite moves it", rival.short())),
+            ),
+            (None, None) if progress.has_changed() => (Verdict::Restored, None),
+            (None, None) => (Verdict::Present, None),
+        };
+        self.batch.end(image, result.words());
+        let unsigned = progress
+            .signature_errors()
+            .into_iter()
+            .map(|cause| format!("a signature was not restored: {cause}"));
+        Row {
+            image: image.clone(),
+            result,
+            mirrored: digest
+                .map(|digest| image.pinned_in(self.options.to.repository(image.repository()), digest)),
+            bytes: progress.moved(),
+            reason,
+            notes: progress.notes().into_iter().chain(unsigned).collect(),
+        }
+    }
+
+    /// The image's digest in the mirror, and what its tag was left naming if that is another.
+    async fn push(
+        &self,
+        image: &Reference,
+        digest: &Digest,
+        progress: &Arc<Progress>,
+    ) -> Result<(Digest, Option<Digest>), Error> {
+        let (copying, source) = (&self.options.copying, self.layout.store(image.repository()));
+        let mirror = self.executor.open(&self.options.to.repository(image.repository()), Access::Push);
+        // Narrowing would change a digest that the user wrote.
+        let platforms = if image.digest().is_some() { &[] } else { copying.platform.as_slice() };
+        let in_place = self.executor.in_place(&mirror, Mode::Copy, progress);
+        let job = Job { source: &source, platforms, signatures: !copying.no_signatures, ..in_place };
+        let copied = job.image(digest).await?;
+        let (ours, target) = (copied.image.digest.clone(), image.target());
+        let Target::Tag(tag) = &target else { return Ok((ours, None)) };
+        let rival = mirror.resolve(&target).await?.filter(|named| *named != ours);
+        if rival.is_some() && !self.options.overwrite {
+            return Ok((ours, rival));
+        }
+        job.tag(tag, &copied).await?;
+        match mirror.resolve(&target).await? {
+            Some(named) if named == ours => Ok((ours, None)),
+            _ => Err(Error::new(
+                ErrorKind::Denied,
+                "the image is there by its digest, but the mirror did not take its tag",
+            )),
+        }
+    }
+}
+
+impl Verdict {
+    fn words(self) -> &'static str {
+        match self {
+            Self::Restored => "restored",
+            Self::Present => "already there",
+            Self::TagKept => "by digest only",
+            Self::Failed => "failed",
+        }
+    }
+}
+
+impl Report {
+    fn new(mirror: Prefix, mut images: Vec<Row>, not_saved: Vec<NotSaved>) -> Self {
+        images.sort_by_cached_key(|row| (row.result, row.image.to_string()));
+        let [restored, present, tag_kept, failed] =
+            [Verdict::Restored, Verdict::Present, Verdict::TagKept, Verdict::Failed]
+                .map(|verdict| images.iter().filter(|row| row.result == verdict).count());
+        let bytes = images.iter().map(|row| row.bytes).sum();
+        Self { mirror, images, not_saved, summary: Summary { restored, present, tag_kept, failed, bytes } }
+    }
+}
+
+impl fmt::Display for Report {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let cells = |row: &Row| {
+            let details: Vec<_> = row.reason.iter().chain(&row.notes).map(String::as_str).collect();
+            [row.image.to_string(), row.result.words().into(), size(row.bytes), details.join("; ")]
+        };
+        let images = Table::new(["IMAGE", "RESULT", "BYTES", "DETAIL"], self.images.iter().map(cells));
+        let Summary { restored, present, tag_kept, failed, bytes } = self.summary;
+        let summary = format!(
+            "Images: {restored} restored, {present} already there, {tag_kept} by digest only, {failed} failed; {} moved.\n",
+            size(bytes)
+        );
+        sections(f, &[&images, &NotSaved::table(&self.not_saved), &summary])
+    }
+}

@@ -1,0 +1,158 @@
+//! What an export may see, and in whose name it may act. One in the scheduler's own namespace is
+//! the operator's; any other is a tenant's.
+
+use std::{collections::BTreeMap, str::FromStr};
+
+use kube::ResourceExt;
+use longshore_cluster::{
+    crd::{ClusterImage, ClusterImageExport},
+    discovery::Holding,
+};
+use longshore_oci::{Error, ErrorKind, Prefix, Reference, storage::Location};
+use longshore_tasks::{
+    PullSecret, Work,
+    export::{Export, Save, Step},
+};
+
+use crate::cli::Copying;
+
+const MAX_WARNINGS: usize = 20;
+
+pub(crate) struct Tenancy {
+    pub home: String,
+    /// The namespaces whose workloads are known. Empty means all.
+    pub watched: Vec<String>,
+    pub allotments: Vec<Allotment>,
+    pub mirror: Option<Prefix>,
+}
+
+/// A place where tenants may use the scheduler's own access.
+#[derive(Clone, Debug)]
+pub(crate) struct Allotment(String);
+
+impl Allotment {
+    fn of(&self, namespace: &str) -> Result<Location, Error> {
+        self.0.replace("{namespace}", namespace).parse()
+    }
+}
+
+impl FromStr for Allotment {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let allotment = Self(text.into());
+        match allotment.of("a").map_err(|error| error.to_string())? {
+            Location::Folder(_) if !text.starts_with('/') => {
+                Err("write s3://BUCKET/PATH, or a folder from /".into())
+            }
+            _ => Ok(allotment),
+        }
+    }
+}
+
+impl Tenancy {
+    /// Where exports are looked for. Empty means everywhere.
+    pub(super) fn places(&self) -> Vec<String> {
+        let home = Some(&self.home).filter(|home| !self.watched.is_empty() && !self.watched.contains(home));
+        self.watched.iter().chain(home).cloned().collect()
+    }
+
+    fn tenant<'a>(&self, export: &'a ClusterImageExport) -> Option<&'a str> {
+        export.metadata.namespace.as_deref().filter(|namespace| *namespace != self.home)
+    }
+
+    pub(super) fn sees(&self, export: &ClusterImageExport, namespace: &str) -> bool {
+        export.spec.looks_in(namespace) && self.tenant(export).is_none_or(|own| own == namespace)
+    }
+
+    /// Checked for every task, since the export and the operator's settings can both change.
+    pub(super) fn permit(&self, export: &ClusterImageExport, step: Step) -> Result<Work, Error> {
+        let (to, access) = (export.location()?, export.access()?);
+        if let Some(namespace) = self.tenant(export).filter(|_| access.keys.is_none()) {
+            let allotted = self
+                .allotments
+                .iter()
+                .any(|allotment| allotment.of(namespace).is_ok_and(|ours| ours.contains(&to)));
+            let cause = match to {
+                _ if access.endpoint.is_some() || access.role.is_some() => {
+                    "an endpoint or a role needs keys of its own; set secretName".into()
+                }
+                _ if allotted => String::new(),
+                Location::Bucket { .. } => format!(
+                    "{to} needs keys of its own, or the operator's leave; set secretName, or ask for --tenant-exports"
+                ),
+                Location::Folder(_) => format!("{to} needs the operator's leave; ask for --tenant-exports"),
+            };
+            if !cause.is_empty() {
+                return Err(Error::new(
+                    ErrorKind::Denied,
+                    format!("outside namespace {}, {cause}", self.home),
+                ));
+            }
+        }
+        Ok(Work::Export(Export { to, access, owner: export.owner(), step }))
+    }
+
+    /// A tenant can write a ClusterImage, so nothing in one is taken on trust.
+    pub(super) fn save(&self, export: &ClusterImageExport, image: &ClusterImage, copying: &Copying) -> Save {
+        let mut save =
+            image.spec.holding.save(&image.spec.full_name, &copying.platform, !copying.no_signatures);
+        let previous = export.status.as_ref().and_then(|status| status.previous.as_deref());
+        save.previous = previous.and_then(|name| export.spec.base().ok()?.join(name).ok());
+        let namespace = export.namespace().unwrap_or_default();
+        let named = export.spec.image_pull_secrets.iter().map(|secret| secret.name.clone());
+        save.pull_secrets.extend(named.map(|name| PullSecret::Secret { namespace: namespace.clone(), name }));
+        if self.tenant(export).is_some() {
+            let in_mirror =
+                |repository: &_| self.mirror.as_ref().is_some_and(|mirror| mirror.contains(repository));
+            save.mirrors.retain(in_mirror);
+            save.own_logins = in_mirror(save.source.repository());
+            save.pull_secrets.retain(|secret| match secret {
+                PullSecret::Secret { namespace: theirs, .. }
+                | PullSecret::ServiceAccount { namespace: theirs, .. } => *theirs == namespace,
+            });
+        }
+        save
+    }
+
+    /// The images to save, given those `in_use` where it looks, and what to warn of.
+    pub(super) fn select(
+        &self,
+        export: &ClusterImageExport,
+        mut in_use: BTreeMap<Reference, Holding>,
+    ) -> (BTreeMap<Reference, Holding>, Vec<String>) {
+        let (spec, mut warnings) = (&export.spec, Vec::new());
+        if spec.inline_keys().is_some() {
+            warnings.push(
+                "whoever can read this object can read its keys; move them to a Secret, and set secretName"
+                    .into(),
+            );
+        }
+        let unseen = |name: &&String| {
+            !self.sees(export, name) || !(self.watched.is_empty() || self.watched.contains(name))
+        };
+        let unseen = spec.namespaces.iter().filter(|name| spec.looks_in(name)).filter(unseen);
+        warnings.extend(
+            unseen.map(|name| format!("namespace {name:?} is left out, since this export cannot see it")),
+        );
+
+        let mut added = BTreeMap::new();
+        for text in spec.additional_images.iter().map(|text| text.trim()).filter(|text| !text.is_empty()) {
+            match text.parse::<Reference>() {
+                Ok(image) => {
+                    drop(added.insert(image.clone(), in_use.get(&image).cloned().unwrap_or_default()))
+                }
+                Err(error) => warnings.push(format!("additionalImages: {error}")),
+            }
+        }
+        in_use.retain(|image, _| spec.admits(image));
+        in_use.extend(added);
+        for (image, holding) in in_use.iter_mut().filter(|(_, holding)| !holding.used_by.is_empty()) {
+            let mirror = self.mirror.as_ref().filter(|mirror| !mirror.contains(image.repository()));
+            let copy = mirror.map(|mirror| mirror.repository(image.repository()));
+            holding.mirrors.extend(copy.filter(|copy| !holding.mirrors.contains(copy)));
+        }
+        warnings.truncate(MAX_WARNINGS);
+        (in_use, warnings.iter().map(|warning| longshore_oci::text::printable(warning)).collect())
+    }
+}

@@ -1,0 +1,31 @@
+//! What every server in this program needs.
+
+pub(crate) mod tls;
+
+use std::{
+    io,
+    net::{Ipv4Addr, SocketAddr},
+};
+
+use anyhow::Context;
+use aws_lc_rs::{
+    constant_time::verify_slices_are_equal,
+    digest::{SHA256, digest},
+};
+use tokio::net::TcpListener;
+
+/// `[::]` means every address, on a machine without IPv6 too.
+pub(crate) async fn bind(address: SocketAddr, flag: &str) -> anyhow::Result<TcpListener> {
+    let bound = match TcpListener::bind(address).await {
+        Err(error) if address.ip().is_unspecified() && error.kind() != io::ErrorKind::AddrInUse => {
+            TcpListener::bind((Ipv4Addr::UNSPECIFIED, address.port())).await
+        }
+        bound => bound,
+    };
+    bound.with_context(|| format!("cannot listen on {address}, so give {flag} another address"))
+}
+
+/// In constant time. Hashing first hides the secret's length too.
+pub(crate) fn is_same_secret(given: &[u8], secret: &[u8]) -> bool {
+    verify_slices_are_equal(digest(&SHA256, given).as_ref(), digest(&SHA256, secret).as_ref()).is_ok()
+}
