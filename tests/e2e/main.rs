@@ -20,6 +20,7 @@ mod chart;
 mod cli;
 mod copy;
 mod doctor;
+mod exports;
 mod faults;
 mod follow;
 mod guards;

@@ -1,52 +1,13 @@
 //! Signatures and referrers, made and checked by the real cosign and oras.
 
-use std::process::Command;
-
-use longshore_tests::{Fault, Image, Output, noise, reply, run, tool};
+use longshore_tests::{Fault, Image, Signer, noise, reply, tool};
 use serde_json::json;
-use tempfile::TempDir;
 
 use crate::{Registries, assert_has, row};
 
-/// A key pair, and tools that run beside it and contact no transparency log.
-struct Signer(TempDir);
-
-impl Signer {
-    fn new() -> Self {
-        let signer = Self(TempDir::new().unwrap());
-        signer.run("cosign generate-key-pair").exits(0);
-        signer
-    }
-
-    fn run(&self, line: &str) -> Output {
-        let words: Vec<_> = line.split_whitespace().collect();
-        run(
-            Command::new(words[0])
-                .args(&words[1..])
-                .current_dir(&self.0)
-                .env("HOME", self.0.path())
-                .env("COSIGN_PASSWORD", ""),
-            "",
-        )
-    }
-
-    fn sign(&self, image: &str) {
-        let offline = "--tlog-upload=false --use-signing-config=false --new-bundle-format=false";
-        self.run(&format!("cosign sign --yes --key cosign.key {offline} {image}")).exits(0);
-    }
-
-    fn verifies(&self, image: &str) -> bool {
-        self.run(&format!(
-            "cosign verify --key cosign.pub --insecure-ignore-tlog --new-bundle-format=false {image}"
-        ))
-        .code
-            == 0
-    }
-}
-
 #[test]
 fn a_cosign_signature_verifies_in_the_mirror_unless_it_was_left_out() {
-    let (mut world, signer) = (Registries::start(), Signer::new());
+    let (mut world, signer) = (Registries::start(), Signer::generate());
     let image = Image::index(&[Image::small(), Image::oci("linux/s390x", &[noise(100)])]);
     let name = world.push("app:1", &image);
     signer.sign(&format!("--recursive {name}@{}", image.digest));
@@ -63,7 +24,7 @@ fn a_cosign_signature_verifies_in_the_mirror_unless_it_was_left_out() {
 
 #[test]
 fn referrers_are_found_by_the_fallback_tag_or_by_the_paged_api() {
-    let (world, signer) = (Registries::start(), Signer::new());
+    let (world, signer) = (Registries::start(), Signer::generate());
     let [tagged, listed] = ["tagged:1", "listed:1"].map(|name| world.push(name, &Image::small()));
     let attach = |name: &str, kind| {
         let line =
@@ -94,7 +55,7 @@ fn referrers_are_found_by_the_fallback_tag_or_by_the_paged_api() {
 fn a_signature_that_cannot_be_copied_fails_no_copy_but_stops_a_move() {
     let (world, image) = (Registries::start(), Image::small());
     let name = world.push("app:1", &image);
-    Signer::new().sign(&format!("{name}@{}", image.digest));
+    Signer::generate().sign(&format!("{name}@{}", image.digest));
     world.to.rule(|seen| if seen.is("PUT", ".sig") { reply(405, &[], "") } else { Fault::None });
 
     let report = world.sync(&name).json(0);

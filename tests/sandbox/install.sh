@@ -7,7 +7,7 @@ set -euo pipefail
 
 conda_packages=(
   'kubernetes-server=1.34' 'kubernetes-node=1.34' 'kubernetes-client=1.34'
-  kubernetes-helm crane oras skopeo 'cosign=3' minio-server shellcheck
+  kubernetes-helm crane oras skopeo 'cosign=3' minio-server curl shellcheck
 )
 debian_packages=(
   etcd-server containerd runc containernetworking-plugins docker-registry busybox-static time

@@ -27,7 +27,12 @@ pub struct Release {
 
 impl Release {
     /// Returns once both replicas are ready.
-    pub fn install(mut values: Value) -> Self {
+    pub fn install(values: Value) -> Self {
+        Self::install_beside(values, |_| ())
+    }
+
+    /// `prepare` is given its namespace first.
+    pub fn install_beside(mut values: Value, prepare: impl FnOnce(&Namespace)) -> Self {
         values["image"] = json!({"repository": *IMAGE, "tag": "test"});
         let (scheduler, namespace) = (Scheduler::without_crds(), Namespace::create());
         kubectl(
@@ -35,6 +40,7 @@ impl Release {
             "",
         )
         .exits(0);
+        prepare(&namespace);
         let mut release = Self { namespace, notes: String::new(), scheduler };
         release.helm("install", &values);
         release

@@ -1,6 +1,11 @@
 //! The sandbox's cluster, by way of kubectl. Each test has a namespace of its own.
 
-use std::{fs, path::PathBuf, process::Command};
+use std::{
+    fs,
+    os::unix::fs::PermissionsExt,
+    path::{Path, PathBuf},
+    process::Command,
+};
 
 use serde_json::{Value, json};
 
@@ -19,9 +24,14 @@ fn sandbox() -> String {
     std::env::var("SANDBOX_DIR").expect("this test needs the sandbox; use make test")
 }
 
+/// Where the node looks for `HOST/hosts.toml`.
+pub fn hosts_dir() -> String {
+    format!("{}/hosts.d", sandbox())
+}
+
 /// Lets the node pull from `host`: by TLS if it has an authority, and else by plain HTTP.
 pub(crate) fn tell_node_of(host: &str, authority: Option<PathBuf>) {
-    let folder = format!("{}/hosts.d/{host}", sandbox());
+    let folder = format!("{}/{host}", hosts_dir());
     let table = match authority {
         Some(file) => format!("[host.'https://{host}']\nca = '{}'", file.display()),
         None => format!("[host.'http://{host}']"),
@@ -106,6 +116,17 @@ impl Namespace {
     #[track_caller]
     pub fn deploy(&self, kind: &str, name: &str, image: &str) {
         self.apply(&Self::workload(kind, name, pod_spec(image)));
+    }
+
+    /// Makes a PersistentVolumeClaim that is bound to `folder`, which any user may then write to.
+    pub fn claim(&self, name: &str, folder: &Path) {
+        fs::set_permissions(folder, fs::Permissions::from_mode(0o777)).unwrap();
+        let (volume, size, modes) =
+            (format!("{}-{name}", self.name), json!({"storage": "1Gi"}), ["ReadWriteMany"]);
+        self.apply(&json!({"apiVersion": "v1", "kind": "PersistentVolume", "metadata": {"name": volume},
+            "spec": {"capacity": size, "accessModes": modes, "hostPath": {"path": folder}}}));
+        self.apply(&json!({"apiVersion": "v1", "kind": "PersistentVolumeClaim", "metadata": {"name": name},
+            "spec": {"resources": {"requests": size}, "accessModes": modes, "volumeName": volume}}));
     }
 
     /// As in `get("deployment/web")`.

@@ -81,6 +81,14 @@ impl Image {
         Self::oci(PLATFORM, &[noise(1000)])
     }
 
+    /// With one layer, whose bytes are elsewhere.
+    pub(crate) fn around(layer: &str, size: u64) -> Self {
+        let empty = Self::oci(PLATFORM, &[]);
+        let mut manifest: Value = serde_json::from_slice(&empty.manifest).unwrap();
+        manifest["layers"] = json!([{"mediaType": OCI[3], "digest": layer, "size": size}]);
+        Self { blobs: empty.blobs, ..Self::sealed(OCI[1], manifest) }
+    }
+
     fn new(
         [_, media_type, config_type, layer_type]: [&'static str; 4],
         platform: &str,

@@ -9,9 +9,11 @@ mod cluster;
 mod image;
 mod inbox;
 mod longshore;
+mod minio;
 mod process;
 mod registry;
 mod relay;
+mod signer;
 mod tls;
 
 use std::{
@@ -21,13 +23,15 @@ use std::{
 
 pub use admission::Registration;
 pub use chart::{CHART, Release};
-pub use cluster::{Namespace, has_node, helm, kubectl, pod_spec};
+pub use cluster::{Namespace, has_node, helm, hosts_dir, kubectl, pod_spec};
 pub use image::{Image, PLATFORM, digest, noise};
 pub use inbox::Inbox;
-pub use longshore::{Longshore, Scheduler, longshore};
+pub use longshore::{Longshore, Running, Scheduler, longshore};
+pub use minio::Minio;
 pub use process::{Output, run, tool};
 pub use registry::{PASSWORD, Registry, free_port};
 pub use relay::{Fault, Relay, Seen, reply};
+pub use signer::Signer;
 pub use tls::certify;
 
 const PATIENCE: Duration = Duration::from_secs(180);

@@ -57,6 +57,15 @@ impl Longshore {
         self.feed("").exits(code)
     }
 
+    pub fn spawn(mut self) -> Running {
+        let [stdout, stderr] =
+            ["stdout", "stderr"].map(|name| File::create(self.home.path().join(name)).unwrap());
+        Running {
+            process: Daemon(self.command.stdout(stdout).stderr(stderr).spawn().unwrap()),
+            home: self.home,
+        }
+    }
+
     /// Its `-o json` result.
     #[track_caller]
     pub fn json(self, code: i32) -> Value {
@@ -64,16 +73,59 @@ impl Longshore {
     }
 }
 
+/// In the background, until this is dropped.
+pub struct Running {
+    process: Daemon,
+    home: TempDir,
+}
+
+impl Running {
+    pub fn stdout(&self) -> String {
+        fs::read_to_string(self.home.path().join("stdout")).unwrap()
+    }
+
+    pub fn log(&self) -> String {
+        fs::read_to_string(self.home.path().join("stderr")).unwrap()
+    }
+
+    /// Sends SIGTERM, and returns the exit code.
+    pub fn stop(&mut self) -> Option<i32> {
+        tool(&format!("busybox kill {}", self.process.0.id()));
+        self.process.0.wait().unwrap().code()
+    }
+
+    /// The most MiB that it has had resident, or `None` once it has ended.
+    pub fn peak_memory(&self) -> Option<u64> {
+        let status = fs::read_to_string(format!("/proc/{}/status", self.process.0.id())).ok()?;
+        Some(status.split_once("VmHWM:")?.1.split_whitespace().next()?.parse::<u64>().ok()? / 1024)
+    }
+}
+
 /// `longshore run`. A cluster has one scheduler, so tests that need it take turns.
 pub struct Scheduler {
-    running: Option<(Daemon, Longshore)>,
+    running: Option<Running>,
     _turn: Option<MutexGuard<'static, ()>>,
 }
 
 impl Scheduler {
     fn in_turn() -> Self {
         static TURN: Mutex<()> = Mutex::new(());
-        Self { running: None, _turn: Some(TURN.lock().unwrap_or_else(PoisonError::into_inner)) }
+        let turn = TURN.lock().unwrap_or_else(PoisonError::into_inner);
+        // An earlier test's exports would wait for their scheduler, and the next would take them up.
+        let names = || {
+            kubectl("get cie -A --no-headers -o custom-columns=:metadata.namespace,:metadata.name", "").stdout
+        };
+        eventually("no export is left", || {
+            kubectl("delete cie -A --all --wait=false", "");
+            let release = |name| {
+                kubectl(
+                    &format!(r#"patch cie -n {name} --type merge -p {{"metadata":{{"finalizers":null}}}}"#),
+                    "",
+                )
+            };
+            names().lines().map(release).count() == 0
+        });
+        Self { running: None, _turn: Some(turn) }
     }
 
     /// Waits for its turn, installs the CRDs, and leaves no record from an earlier test.
@@ -106,10 +158,8 @@ impl Scheduler {
         self.kill();
         // With a Lease of its own, it need not wait for that of one that was killed to run out.
         let instance = format!("test-{:08x}", fastrand::u32(..));
-        let mut longshore =
-            prepare(longshore(&format!("run {options}")).env("LONGSHORE_INSTANCE", &instance));
-        let log = File::create(longshore.home.path().join("log")).unwrap();
-        self.running = Some((Daemon(longshore.command.stderr(log).spawn().unwrap()), longshore));
+        self.running =
+            Some(prepare(longshore(&format!("run {options}")).env("LONGSHORE_INSTANCE", &instance)).spawn());
         eventually("the scheduler starts", || self.log().contains("leading"));
     }
 
@@ -119,16 +169,11 @@ impl Scheduler {
 
     /// Sends SIGTERM, and returns the exit code.
     pub fn stop(&mut self) -> Option<i32> {
-        let (mut process, _) = self.running.take().unwrap();
-        tool(&format!("busybox kill {}", process.0.id()));
-        process.0.wait().unwrap().code()
+        self.running.take().unwrap().stop()
     }
 
     pub fn log(&self) -> String {
-        self.running
-            .iter()
-            .map(|(_, longshore)| fs::read_to_string(longshore.home.path().join("log")).unwrap())
-            .collect()
+        self.running.iter().map(Running::log).collect()
     }
 
     pub fn records(&self) -> Vec<Value> {
@@ -153,7 +198,7 @@ impl Scheduler {
 impl Drop for Scheduler {
     fn drop(&mut self) {
         if std::thread::panicking() {
-            eprintln!("{}\n{}", self.log(), kubectl("get mirroredimages -o yaml", "").stdout);
+            eprintln!("{}\n{}", self.log(), kubectl("get mimg,cie,cimg -A -o yaml", "").stdout);
         }
     }
 }

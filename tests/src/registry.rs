@@ -132,6 +132,21 @@ impl Registry {
         format!("{}/{name}", self.host)
     }
 
+    /// Pushes an image whose one layer is so many zeros. They take no room in the registry.
+    pub fn push_zeros(&self, name: &str, size: u64) -> String {
+        let (root, sparse) =
+            (self.folder.path().join("data/docker/registry/v2"), self.folder.path().join("zeros"));
+        File::create(&sparse).unwrap().set_len(size).unwrap();
+        let hex = &crate::tool(&format!("openssl dgst -sha256 -r {}", sparse.display()))[..64];
+        let blob = root.join(format!("blobs/sha256/{}/{hex}", &hex[..2]));
+        let link =
+            root.join(format!("repositories/{}/_layers/sha256/{hex}", name.split(':').next().unwrap()));
+        [&blob, &link].into_iter().for_each(|folder| fs::create_dir_all(folder).unwrap());
+        fs::rename(sparse, blob.join("data")).unwrap();
+        fs::write(link.join("link"), format!("sha256:{hex}")).unwrap();
+        self.push(name, &Image::around(&format!("sha256:{hex}"), size))
+    }
+
     /// Removes a manifest or a blob from every repository, as garbage collection would.
     pub fn lose(&self, digest: &str) {
         let hex = digest.trim_start_matches("sha256:");

@@ -4,6 +4,7 @@
 mod auth;
 mod backoff;
 mod blob;
+mod buffers;
 mod copy;
 mod error;
 pub mod layout;
@@ -18,6 +19,7 @@ pub mod text;
 
 pub use auth::{Credential, DockerConfig, Keyring, PullSecrets};
 pub use blob::Blob;
+pub use buffers::{Buffer, Buffers};
 pub use copy::{Copied, Copier, Image, Job, Mode, Progress, Variant};
 pub use error::{Error, ErrorKind, Result};
 pub use manifest::{Descriptor, Manifest};

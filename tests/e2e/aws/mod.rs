@@ -2,6 +2,7 @@
 
 mod builds;
 mod ecr;
+mod exports;
 mod function;
 mod queues;
 mod scan;
@@ -15,9 +16,13 @@ const LIFECYCLE: &str = r#"{"rules":[{"rulePriority":1,"selection":{"tagStatus":
 
 /// Each test that reads a completion queue has a cluster name to itself.
 static AUTO: LazyLock<Stack> = LazyLock::new(|| {
-    let clusters = "Clusters=main,private,faults,limited,neighbour,batch,slow,following,eks-one";
-    let scan =
-        ["ScanClusters=eks-gone,eks-one", "ScanSchedule='rate(1 minute)'", "CreateAccessEntries=false"];
+    let clusters = "Clusters=main,private,faults,limited,neighbour,batch,slow,following,exports,eks-one";
+    let scan = [
+        "ScanClusters=eks-gone,eks-one",
+        "ScanSchedule='rate(1 minute)'",
+        "ExportSchedule='rate(1 minute)'",
+        "CreateAccessEntries=false",
+    ];
     let repositories = [
         "RepositoryTags=team=platform",
         "ScanOnPush=true",
@@ -31,7 +36,7 @@ static BUILT: LazyLock<Stack> = LazyLock::new(|| {
     Stack::deploy(
         "built",
         &[
-            "Clusters=main,repeats,scanned",
+            "Clusters=main,repeats,scanned,exports",
             "Strategy=codebuild",
             "RepositoryPrefix=built",
             "RepositoryTags=via=build",

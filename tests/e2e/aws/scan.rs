@@ -45,16 +45,30 @@ fn the_schedule_mirrors_a_cluster_by_itself_and_has_its_scheduler_recheck() {
     );
     assert!(!calls("eks:DescribeCluster", "eks-gone").is_empty());
 
+    let sealed =
+        || calls("s3:PutObject", &moving).into_iter().find(|call| call.path.ends_with("/index.json"));
+    eventually("an export is sealed", || {
+        sealed().is_some_and(|call| call.path.contains("/exports/scans/eks-one/20"))
+    });
+    let export = format!("s3:/{}", sealed().unwrap().path.trim_end_matches("/index.json"));
+    eventually("it is whole", || longshore(&format!("verify {export}")).as_role("admin").feed("").code == 0);
+
     cluster.kubectl("apply -f -", &longshore("crds").exits(0).stdout).exits(0);
     cluster.kubectl("wait --for condition=Established crd --all", "").exits(0);
     let mut scheduler = Scheduler::elsewhere();
     scheduler.start_with(&format!("--eks-cluster eks-one --rewrite off {flags}"), |run| run.as_role("admin"));
     let records = || cluster.kubectl("get mimg -o jsonpath={..status.digest}", "").stdout;
     eventually("the scheduler knows the first build", || records().contains(&old.digest));
-    let sent = calls("sqs:SendMessageBatch", &steady).len();
+    let copies = || {
+        calls("sqs:SendMessageBatch", &steady)
+            .iter()
+            .filter(|call| call.input["QueueUrl"] == AUTO.output("TaskQueue"))
+            .count()
+    };
+    let sent = copies();
     world.push("moving:1", &new);
 
     eventually("the scheduler knows the second", || records().contains(&new.digest));
-    assert_eq!(calls("sqs:SendMessageBatch", &steady).len(), sent);
+    assert_eq!(copies(), sent);
     assert_all_allowed();
 }

@@ -11,7 +11,7 @@ use super::AUTO;
 
 #[test]
 fn the_functions_need_no_glibc_later_than_lambdas() {
-    for function in ["Replicate", "Scan"] {
+    for function in ["Replicate", "Export", "Scan"] {
         let versions = tool(&format!(
             "readelf --version-info {}",
             sam_build().join(function).join("bootstrap").display()
@@ -20,6 +20,20 @@ fn the_functions_need_no_glibc_later_than_lambdas() {
             |rest: &str| rest.split(|c: char| !c.is_ascii_digit()).next().unwrap().parse::<u32>().unwrap();
         let latest = versions.split("GLIBC_2.").skip(1).map(minor).max().unwrap();
         assert!(latest <= 34, "{function} needs glibc 2.{latest}");
+    }
+}
+
+fn action_for(operation: &str) -> &str {
+    match operation {
+        "HeadObject" => "GetObject",
+        "CopyObject"
+        | "CreateMultipartUpload"
+        | "UploadPart"
+        | "UploadPartCopy"
+        | "CompleteMultipartUpload" => "PutObject",
+        "DeleteObjects" => "DeleteObject",
+        "ListMultipartUploads" => "ListBucketMultipartUploads",
+        other => other.trim_end_matches("Batch"),
     }
 }
 
@@ -32,6 +46,7 @@ fn actions_in(folder: &Path) -> BTreeSet<String> {
             continue;
         }
         let code: String = fs::read_to_string(path).unwrap().split_whitespace().collect();
+        let code = code.replace("client.quick.", "s3.").replace("client.patient.", "s3.");
         for service in ["codebuild", "ecr", "eks", "s3", "secretsmanager", "sqs"] {
             let names = code
                 .split(&format!("{service}."))
@@ -44,12 +59,7 @@ fn actions_in(folder: &Path) -> BTreeSet<String> {
             let camel = |name: &String| {
                 name.split('_').map(|word| word[..1].to_uppercase() + &word[1..]).collect::<String>()
             };
-            actions.extend(operations.map(|name| {
-                format!(
-                    "{service}:{}",
-                    camel(name).trim_end_matches("Batch").replace("HeadObject", "GetObject")
-                )
-            }));
+            actions.extend(operations.map(|name| format!("{service}:{}", action_for(&camel(name)))));
         }
     }
     actions
@@ -72,15 +82,20 @@ fn every_action_in_the_code_is_granted_and_roles_stay_in_their_lanes() {
         assert!(actions.contains(known), "{known} was not found among {actions:?}");
     }
     for action in &actions {
-        assert!(
-            allows(if action.starts_with("eks:") { "scan" } else { "replicate" }, action, None),
-            "{action}"
-        );
+        let role = match action.split(':').next() {
+            Some("eks") => "scan",
+            Some("s3") => "export",
+            _ => "replicate",
+        };
+        assert!(allows(role, action, None), "{action}");
     }
     for (role, action, resource) in [
         ("scheduler", "ecr:PutImage", None),
         ("scheduler", "secretsmanager:GetSecretValue", None),
         ("scan", "ecr:PutImage", None),
+        ("export", "ecr:PutImage", None),
+        ("replicate", "s3:DeleteObject", None),
+        ("scheduler", "s3:GetObject", None),
         ("build", "sqs:SendMessage", None),
         ("replicate", "ecr:PutImage", Some("arn:aws:ecr:us-east-1:000000000000:repository/our/app")),
         ("replicate", "sqs:SendMessage", Some("arn:aws:sqs:us-east-1:000000000000:payments")),

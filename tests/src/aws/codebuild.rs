@@ -79,7 +79,8 @@ async fn start(input: &Value) -> Answer {
         return error(400, "InvalidInputException", "the variables are reserved or too long");
     }
     let order = calls("s3:PutObject", &format!("orders/{}", &variables["LONGSHORE_TICKET"][7..])).remove(0);
-    let source = order.input["task"]["work"]["source"].as_str().unwrap().to_owned();
+    let work = &order.input["task"]["work"];
+    let source = work["source"].as_str().or(work["step"]["source"].as_str()).unwrap().to_owned();
     let id = format!("{name}:{}", input["idempotencyToken"].as_str().unwrap());
 
     let mut builds = BUILDS.lock().unwrap();

@@ -64,13 +64,25 @@ fn identify(head: &Parts, body: &[u8]) -> Call {
         .split_once("app/longshore-")
         .map(|(_, name)| name.split(' ').next().unwrap());
     let role = function.filter(|_| scope[0] == "000000000000").unwrap_or(scope[0]);
+    let asks = |name| head.uri.query().unwrap_or_default().split(['&', '=']).any(|word| word == name);
+    // For S3, it is the action that IAM knows the call by.
     let operation = match (scope[3], head.method.as_str()) {
+        ("s3", "GET") if asks("list-type") => "ListBucket",
+        ("s3", "GET") if asks("uploads") => "ListBucketMultipartUploads",
+        ("s3", "DELETE") if asks("uploadId") => "AbortMultipartUpload",
+        ("s3", method) if method == "DELETE" || asks("delete") => "DeleteObject",
         ("s3", "GET" | "HEAD") => "GetObject",
-        ("s3", "PUT") => "PutObject",
+        ("s3", "PUT" | "POST") => "PutObject",
         ("eks", "GET") => "DescribeCluster",
         _ => header(head, "x-amz-target").rsplit('.').next().unwrap(),
     };
-    let input = serde_json::from_slice(body).unwrap_or_default();
+    let input = match header(head, "x-amz-copy-source") {
+        "" if asks("delete") => {
+            json!({"keys": String::from_utf8_lossy(body).split("<Key>").skip(1).map(|rest| rest.split('<').next()).collect::<Vec<_>>()})
+        }
+        "" => serde_json::from_slice(body).unwrap_or_default(),
+        source => json!({"copySource": source}),
+    };
     Call {
         role: role.into(),
         operation: format!("{}:{operation}", scope[3]),

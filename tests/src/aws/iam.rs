@@ -23,7 +23,12 @@ pub(super) fn load() {
     let policies = || each(&account["Policies"]).iter();
     let document = |policy: &Value| policy["PolicyVersionList"][0]["Document"].clone();
     let mut documents = Vec::new();
-    for (role, logical) in [("replicate", "ReplicateRole"), ("build", "BuildRole"), ("scan", "ScanRole")] {
+    for (role, logical) in [
+        ("replicate", "ReplicateRole"),
+        ("export", "ExportRole"),
+        ("build", "BuildRole"),
+        ("scan", "ScanRole"),
+    ] {
         for deployed in
             each(&account["RoleDetailList"]).iter().filter(|deployed| named(deployed, "RoleName", logical))
         {
@@ -81,7 +86,7 @@ pub(super) fn authorise(Call { role, operation, path, input }: &Call) -> bool {
     let service = operation.split(':').next().unwrap();
     let resource = match service {
         "sqs" => arn(service, text(&["/QueueUrl"]).rsplit('/').next().unwrap()),
-        "s3" => format!("arn:aws:s3:::{}", &path[1..]),
+        "s3" => format!("arn:aws:s3:::{}", format!("{path}{}", text(&["/keys/0"])).trim_matches('/')),
         "ecr" => arn(service, &format!("repository/{}", text(&["/repositoryName", "/repositoryNames/0"]))),
         "codebuild" => arn(
             service,
@@ -92,9 +97,12 @@ pub(super) fn authorise(Call { role, operation, path, input }: &Call) -> bool {
         _ => String::new(),
     };
     let tags = operation == "ecr:CreateRepository" && !input["tags"].is_null();
-    // The function is the only reader that expects some keys to be absent, and 404 takes this right.
-    let lists = operation == "s3:GetObject" && role == "replicate";
+    // These readers expect some keys to be absent, and 404 takes this right.
+    let lists = operation == "s3:GetObject" && (role != "build" || path.contains("/exports/"));
+    let copied =
+        input["copySource"].as_str().map(|source| format!("arn:aws:s3:::{}", source.trim_start_matches('/')));
     require(role, operation.trim_end_matches("Batch"), &resource)
+        && copied.is_none_or(|source| require(role, "s3:GetObject", &source))
         && (!tags || require(role, "ecr:TagResource", &resource))
         && (!lists || require(role, "s3:ListBucket", resource.split('/').next().unwrap()))
 }

@@ -5,9 +5,9 @@ use std::sync::Arc;
 use aws_sdk_s3::types::{ChecksumAlgorithm, CompletedMultipartUpload, CompletedPart};
 use bytes::Bytes;
 use jiff::Timestamp;
-use longshore_oci::{Blob, Descriptor, Digest, Error, ErrorKind, Result};
+use longshore_oci::{Blob, Buffers, Descriptor, Digest, Error, ErrorKind, Result};
 use tokio::{
-    sync::{OwnedRwLockReadGuard, OwnedSemaphorePermit, RwLock, Semaphore},
+    sync::{OwnedRwLockReadGuard, RwLock},
     task::JoinSet,
 };
 
@@ -17,21 +17,21 @@ use crate::sdk::garbled;
 const MIN_PART: u64 = 5 << 20;
 const MAX_PARTS: u64 = 10_000;
 /// For all parts that are being filled or sent.
-const MEMORY: u64 = 50 << 20;
+const MEMORY: u64 = 8 * MIN_PART;
 const MAX_PAGES: usize = 100;
 /// On an object whose bytes were hashed on the way in. Whatever overwrites it drops the mark.
 pub(super) const CHECKED: &str = "longshore-digest";
 
 /// What a process's uploads share.
 pub(super) struct Uploads {
-    memory: Arc<Semaphore>,
+    memory: Arc<Buffers>,
     /// Each upload reads it until it has been completed or aborted.
     open: Arc<RwLock<()>>,
 }
 
 impl Default for Uploads {
     fn default() -> Self {
-        Self { memory: Arc::new(Semaphore::new(MEMORY as usize)), open: Arc::default() }
+        Self { memory: Buffers::new(MIN_PART as usize, (MEMORY / MIN_PART) as usize), open: Arc::default() }
     }
 }
 
@@ -45,22 +45,21 @@ impl Uploads {
 struct Parts {
     content: Blob,
     spare: Bytes,
-    memory: Arc<Semaphore>,
+    memory: Arc<Buffers>,
 }
 
 impl Parts {
-    async fn next(&mut self, length: u64) -> Result<(Bytes, Option<OwnedSemaphorePermit>)> {
-        // The semaphore is never closed.
-        let room = self.memory.clone().acquire_many_owned(length as u32).await.ok();
-        let mut part = Vec::with_capacity(length as usize);
+    async fn next(&mut self, length: u64) -> Result<Bytes> {
+        let length = length as usize;
+        let mut part = self.memory.take(length).await;
         loop {
-            part.extend_from_slice(&self.spare.split_to(self.spare.len().min(length as usize - part.len())));
-            if length > 0 && part.len() as u64 == length {
-                return Ok((part.into(), room));
+            part.add(&self.spare.split_to(self.spare.len().min(length - part.filled())));
+            if length > 0 && part.filled() == length {
+                return Ok(part.freeze());
             }
             match self.content.chunk().await? {
                 Some(chunk) => self.spare = chunk,
-                None => return Ok((part.into(), room)),
+                None => return Ok(part.freeze()),
             }
         }
     }
@@ -164,7 +163,7 @@ impl Folder {
         }
         let mut parts = Parts { content, spare: Bytes::new(), memory: self.uploads.memory.clone() };
         if blob.size <= length {
-            let (whole, _room) = parts.next(blob.size).await?;
+            let whole = parts.next(blob.size).await?;
             let put =
                 self.client.patient.put_object().bucket(&self.bucket).key(self.key(key)).body(whole.into());
             let put = put.metadata(CHECKED, blob.digest.to_string()).send().await;
@@ -172,13 +171,12 @@ impl Folder {
         }
         let mut upload = Multipart::begin(self, key, blob).await?;
         for (number, start) in (1..).zip((0..blob.size).step_by(length as usize)) {
-            let (part, room) = parts.next(length.min(blob.size - start)).await?;
+            let part = parts.next(length.min(blob.size - start)).await?;
             let put = self.client.patient.upload_part().bucket(&self.bucket).key(self.key(key));
             let put = put.upload_id(&upload.id).part_number(number).body(part.into());
             let (folder, key) = (self.clone(), key.to_owned());
             let sending = async move {
                 let sent = put.send().await.map_err(|error| folder.failed("write", &key, &error))?;
-                drop(room);
                 Ok(completed(number, sent.e_tag, sent.checksum_crc32))
             };
             upload.send(usize::MAX, sending).await?;

@@ -14,9 +14,10 @@ use serde_json::{Value, json};
 use super::ExportStatus;
 
 /// Deleting an export would otherwise look for its data in the wrong place.
+/// `orValue` would be shorter, but the API server cannot bound its cost.
 const STAYS_PUT: &str = "has(self.schedule) || (self.basePath == oldSelf.basePath && self.storage.target == oldSelf.storage.target \
-    && self.storage.?s3.?bucket.orValue('') == oldSelf.storage.?s3.?bucket.orValue('') \
-    && self.storage.?s3.?endpoint.orValue('') == oldSelf.storage.?s3.?endpoint.orValue(''))";
+    && (self.storage.target != 'S3' || (self.storage.s3.bucket == oldSelf.storage.s3.bucket \
+    && (has(self.storage.s3.endpoint) ? self.storage.s3.endpoint : '') == (has(oldSelf.storage.s3.endpoint) ? oldSelf.storage.s3.endpoint : ''))))";
 
 /// A backup of the images that the cluster uses, or with `schedule` a series of them.
 #[derive(Clone, Debug, PartialEq, CustomResource, JsonSchema, Serialize, Deserialize)]

@@ -953,11 +953,7 @@ spec:
             - message: a schedule cannot be added or removed; make a new export
               rule: has(self.schedule) == has(oldSelf.schedule)
             - message: basePath, target, bucket and endpoint cannot be changed; make a new export
-              rule: >-
-                has(self.schedule) || (self.basePath == oldSelf.basePath && self.storage.target
-                == oldSelf.storage.target && self.storage.?s3.?bucket.orValue('') ==
-                oldSelf.storage.?s3.?bucket.orValue('') && self.storage.?s3.?endpoint.orValue('') ==
-                oldSelf.storage.?s3.?endpoint.orValue(''))
+              rule: "has(self.schedule) || (self.basePath == oldSelf.basePath && self.storage.target == oldSelf.storage.target && (self.storage.target != 'S3' || (self.storage.s3.bucket == oldSelf.storage.s3.bucket && (has(self.storage.s3.endpoint) ? self.storage.s3.endpoint : '') == (has(oldSelf.storage.s3.endpoint) ? oldSelf.storage.s3.endpoint : ''))))"
             - message: target S3 needs storage.s3.bucket
               rule: self.storage.target != 'S3' || self.storage.?s3.?bucket.orValue('') != ''
           status:
