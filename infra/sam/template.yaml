@@ -878,6 +878,9 @@ Outputs:
   Exports:
     Description: Where exports may be written in the stack's bucket
     Value: !Sub s3://${Bucket}/exports
+  ExportPolicy:
+    Description: Also for the role of a scheduler whose exports use pull secrets, as it saves those images itself
+    Value: !Ref ExportPolicy
   PushPolicy:
     Description: Also for the role of a scheduler with --mirror-private, which copies those images itself
     Value: !Ref PushPolicy

@@ -9,6 +9,7 @@ mod exit;
 mod mover;
 mod net;
 mod output;
+mod pools;
 mod webhook;
 
 use std::process::ExitCode;
@@ -18,7 +19,7 @@ use exit::Outcome;
 
 fn main() -> ExitCode {
     exit::code(cli::parse().and_then(|Cli { command, log, .. }| {
-        output::start_log(&log, matches!(command, Command::Run(_) | Command::Serve(_)));
+        output::start_log(&log, matches!(command, Command::Run(_) | Command::Runner(_) | Command::Serve(_)));
         let runtime = tokio::runtime::Runtime::new()?;
         let outcome = runtime.block_on(dispatch(command));
         // A name lookup that hangs must not hold up the exit.
@@ -38,6 +39,7 @@ async fn dispatch(command: Command) -> anyhow::Result<Outcome> {
         Command::Verify(options) => commands::verify(options).await,
         Command::Restore(options) => commands::restore(options).await,
         Command::Serve(options) => commands::serve(options).await,
+        Command::Runner(options) => commands::runner(options).await,
         Command::Doctor(options) => commands::doctor(options).await,
         Command::Crds(options) => commands::crds(&options),
         Command::Completions { shell } => commands::completions(shell),

@@ -26,6 +26,7 @@ mod follow;
 mod guards;
 mod moves;
 mod policies;
+mod pools;
 mod restraint;
 mod revert;
 mod scheduler;

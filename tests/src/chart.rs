@@ -8,6 +8,8 @@ use crate::{Namespace, Output, Scheduler, eventually, helm, kubectl, longshore::
 
 pub const CHART: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../infra/helm/longshore");
 
+const SCHEDULERS: &str = "pods -l app.kubernetes.io/component=scheduler";
+
 /// Pushed once to the registry of the sandbox itself, which outlives every test.
 static IMAGE: LazyLock<String> = LazyLock::new(|| {
     let repository = format!("{}/longshore", std::env::var("SANDBOX_REGISTRY").unwrap());
@@ -55,7 +57,7 @@ impl Release {
         self.notes = helm(&line, &values.to_string()).exits(0).stdout;
         self.namespace.kubectl("rollout status deployment/longshore --timeout 180s");
         eventually("its old pods have gone", || {
-            self.namespace.get("pods")["items"].as_array().unwrap().len() == 2
+            self.namespace.get(SCHEDULERS)["items"].as_array().unwrap().len() == 2
         });
     }
 
@@ -64,7 +66,7 @@ impl Release {
     }
 
     pub fn pods(&self) -> Vec<String> {
-        let pods = self.namespace.get("pods")["items"].as_array().unwrap().clone();
+        let pods = self.namespace.get(SCHEDULERS)["items"].as_array().unwrap().clone();
         let staying = pods.iter().filter(|pod| pod["metadata"]["deletionTimestamp"].is_null());
         staying.map(|pod| pod["metadata"]["name"].as_str().unwrap().into()).collect()
     }
@@ -125,6 +127,7 @@ impl Drop for Release {
                     .stdout
             );
         }
+        self.namespace.try_kubectl("delete runnerpools --all");
         self.uninstall();
         // The next test's scheduler must have the records to itself.
         self.namespace.try_kubectl("wait --for delete pods --all --timeout 60s");

@@ -30,7 +30,7 @@ pub use longshore::{Longshore, Running, Scheduler, longshore};
 pub use minio::Minio;
 pub use process::{Output, run, tool};
 pub use registry::{PASSWORD, Registry, free_port};
-pub use relay::{Fault, Relay, Seen, reply};
+pub use relay::{Fault, Gate, Relay, Seen, reply};
 pub use signer::Signer;
 pub use tls::certify;
 

@@ -51,7 +51,19 @@ pub enum Fault {
     Cut(usize),
     /// The reply's body stops for ever after this much.
     Stall(usize),
+    /// The reply's body waits until the gate is opened.
+    Hold(Gate),
     Corrupt,
+}
+
+/// Shut at first.
+#[derive(Clone, Default)]
+pub struct Gate(tokio::sync::watch::Sender<bool>);
+
+impl Gate {
+    pub fn open(&self) {
+        self.0.send_replace(true);
+    }
 }
 
 pub fn reply(status: u16, headers: &[(&str, &str)], body: &str) -> Fault {
@@ -144,6 +156,10 @@ async fn relay(State(shared): State<Arc<Shared>>, request: Request) -> Response 
     let start = stream::iter([Ok::<_, io::Error>(body)]);
     let mut response = Response::new(match fault {
         Fault::Stall(_) => Body::from_stream(start.chain(stream::pending())),
+        Fault::Hold(gate) => {
+            let opened = async move { gate.0.subscribe().wait_for(|open| *open).await.ok().map(|_| start) };
+            Body::from_stream(stream::once(opened).filter_map(std::future::ready).flatten())
+        }
         _ => Body::from_stream(start),
     });
     (*response.status_mut(), *response.headers_mut()) = (status, headers);

@@ -3,7 +3,7 @@
 use std::{collections::BTreeSet, fmt};
 
 use longshore_oci::{
-    Digest, Platform, Reference, Repository,
+    Digest, Platform, Prefix, Reference, Repository,
     layout::{Owner, Record, Seal},
     storage::Location,
 };
@@ -129,6 +129,14 @@ impl Save {
             pull_secrets,
             used_by,
         }
+    }
+
+    /// Which mirrors workloads use is only their owners' word, so where the mirror is known it is
+    /// the only one that is read.
+    pub fn through(mut self, mirror: &Prefix) -> Self {
+        let source = self.source.repository();
+        self.mirrors = (!mirror.contains(source)).then(|| mirror.repository(source)).into_iter().collect();
+        self
     }
 
     /// For the inventory, before anything is saved.

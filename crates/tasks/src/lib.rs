@@ -6,6 +6,7 @@ pub mod export;
 mod in_process;
 mod message;
 mod notice;
+pub mod pool;
 mod replicate;
 mod save;
 mod status;

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use longshore_oci::{
     Access, Digest, Error, ErrorKind, Image, Job, Mode, Progress, Result, Sources, Store,
     layout::{Draft, Record},
+    storage::Location,
 };
 
 use crate::{
@@ -22,6 +23,16 @@ pub(crate) async fn run(
     let (storage, owner) = (executor.storage(&work.to, &work.access).await?, &work.owner);
     let save = match &work.step {
         Step::Claim => return owner.claim(storage.as_ref()).await.map(|()| (None, None)),
+        // It may only be unmounted, with the data still on it.
+        Step::CleanUp
+            if let Location::Folder(root) = &work.to
+                && let Some(base) = root.parent().filter(|base| !base.exists()) =>
+        {
+            return Err(Error::new(
+                ErrorKind::Unavailable,
+                format!("{} is not there; mount its volume", base.display()),
+            ));
+        }
         Step::CleanUp => return owner.purge(storage.as_ref()).await.map(|()| (None, None)),
         Step::Seal(seal) => {
             return Ok((Some(Output::Seal(seal.apply(storage.as_ref(), owner).await?)), None));
@@ -54,8 +65,18 @@ async fn image(
     let origin = executor.source(name, &save.pull_secrets, save.own_logins, progress).await;
     let mut registries: Vec<_> =
         save.mirrors.iter().map(|mirror| executor.open(mirror, Access::Pull)).collect();
-    let (current, outage) = current(save, origin.as_ref(), &registries, progress).await;
-    registries.extend(outage.is_none().then_some(origin));
+    let resolved = resolve(origin.as_ref(), &save.source).await;
+    let outage = resolved.clone().err().filter(|error| error.kind() != ErrorKind::NotFound);
+    let (current, kept) = match resolved {
+        Ok(digest) => (Ok(digest), None),
+        Err(error) => (stand_in(save, error, &registries, progress).await, draft.earlier_tags(name).await),
+    };
+    // It still fails. But otherwise pruning the previous export would take the last copy.
+    let carried = match (&current, &kept) {
+        (Err(_), Some(kept)) => resolve(kept.as_ref(), &save.source).await.ok(),
+        _ => None,
+    };
+    registries.extend(outage.is_none().then_some(origin).into_iter().chain(kept));
 
     let sources = Arc::new(Sources::new(name.clone(), draft.earlier(), registries));
     let (source, destination): (Arc<dyn Store>, _) = (sources.clone(), draft.store());
@@ -72,14 +93,20 @@ async fn image(
         copied => copied.map(|copied| copied.image),
     };
 
-    let named = match &current {
-        Ok(digest) => copy(digest).await,
-        Err(error) => Err(error.clone()),
+    let named = match (&current, &carried) {
+        (Ok(digest), _) | (_, Some(digest)) => copy(digest).await,
+        (Err(error), None) => Err(error.clone()),
     };
     let mut record =
         Record { digest: named.as_ref().ok().map(|image| image.digest.clone()), ..save.record(None) };
-    let (mut failure, mut images): (_, Vec<Image>) =
-        (named.as_ref().err().cloned(), named.into_iter().collect());
+    let (mut failure, mut images): (_, Vec<Image>) = (
+        named
+            .as_ref()
+            .err()
+            .cloned()
+            .or_else(|| Some(current.clone().err()?.after("saved as the previous export had it:"))),
+        named.into_iter().collect(),
+    );
     for id in save.running.iter().filter(|id| current.as_ref() != Ok(id)) {
         if !images.iter().any(|image| image.answers_to(id)) {
             match copy(id).await {
@@ -102,33 +129,24 @@ async fn image(
     (record, sources.pulled(), failure)
 }
 
-/// What the reference is to name in the export, and why the source is not worth asking again.
-async fn current(
+/// What the reference is to name in the export, when its source answers with `error`.
+async fn stand_in(
     save: &Save,
-    origin: &dyn Store,
+    error: Error,
     mirrors: &[Arc<dyn Store>],
     progress: &Progress,
-) -> (Result<Digest>, Option<Error>) {
-    let error = match resolve(origin, &save.source).await {
-        Ok(digest) => return (Ok(digest), None),
-        Err(error) => error,
-    };
-    let outage = Some(error.clone()).filter(|error| error.kind() != ErrorKind::NotFound);
+) -> Result<Digest> {
     if let Some(digest) = save.source.digest() {
-        return (Ok(digest.clone()), outage);
+        progress.note(format!("the source was not read, so signatures may be missing: {error}"));
+        return Ok(digest.clone());
     }
     for mirror in mirrors {
         if let Ok(digest) = resolve(mirror.as_ref(), &save.source).await {
             progress.note(format!("the tag is as the mirror has it: {error}"));
-            return (Ok(digest), outage);
+            return Ok(digest);
         }
     }
     // Manifests that name the tag could otherwise not start from the export.
-    match save.running.first().filter(|_| outage.is_none() || !mirrors.is_empty()) {
-        Some(digest) => {
-            progress.note(format!("the tag names what pods run: {error}"));
-            (Ok(digest.clone()), outage)
-        }
-        None => (Err(error), outage),
-    }
+    let running = save.running.first().filter(|_| error.kind() == ErrorKind::NotFound || !mirrors.is_empty());
+    running.inspect(|_| progress.note(format!("the tag names what pods run: {error}"))).cloned().ok_or(error)
 }

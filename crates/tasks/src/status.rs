@@ -27,19 +27,23 @@ pub enum Phase {
     Done,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Queue {
     #[default]
     InProcess,
     Sqs,
+    /// A RunnerPool, as `NAMESPACE/NAME`.
+    #[serde(untagged)]
+    Pool(String),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct TaskStatus {
     pub id: TaskId,
-    /// Where its attempts are sent.
+    /// Where its attempts are sent: InProcess, Sqs, or a RunnerPool's NAMESPACE/NAME.
     #[serde(default)]
+    #[schemars(with = "String")]
     pub queue: Queue,
     pub phase: Phase,
     /// The attempt that is running or comes next; once the task has ended, the last one.
@@ -130,7 +134,7 @@ impl TaskStatus {
         };
         Self {
             id: self.id.clone(),
-            queue: self.queue,
+            queue: self.queue.clone(),
             phase,
             attempt,
             deadline: None,

@@ -2,7 +2,7 @@
 
 use anyhow::Context;
 use jiff::{SignedDuration, Timestamp};
-use longshore_cluster::discovery::holdings;
+use longshore_cluster::discovery::{Holding, holdings};
 use longshore_oci::{
     Digest,
     layout::{Owner, Seal, latest_beside},
@@ -32,15 +32,11 @@ impl Scanner {
         owner.claim(storage.as_ref()).await?;
         let previous = latest_beside(storage.as_ref()).await;
 
-        let mut saves = Vec::new();
-        for (source, holding) in &images {
-            let mut save = Save { previous: previous.clone(), ..holding.save(source, &[], true) };
-            save.mirrors.extend(
-                (!self.stack.to.contains(source.repository()))
-                    .then(|| self.stack.to.repository(source.repository())),
-            );
-            saves.push(save);
-        }
+        let save = |(source, holding): (_, &Holding)| Save {
+            previous: previous.clone(),
+            ..holding.save(source, &[], true).through(&self.stack.to)
+        };
+        let saves: Vec<_> = images.iter().map(save).collect();
         let failed = saves
             .iter()
             .map(|save| save.record(Some("no worker reported on it; read the export function's log".into())));

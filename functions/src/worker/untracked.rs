@@ -4,9 +4,9 @@
 use std::time::Duration;
 
 use jiff::{SignedDuration, Timestamp};
-use longshore_oci::{Digest, storage::Location};
+use longshore_oci::{Digest, layout::Summary, storage::Location};
 use longshore_tasks::{
-    Class, Completion, Notice, Task, Work,
+    Class, Completion, Notice, Output, Task, Work,
     export::{Export, Step},
 };
 
@@ -55,7 +55,11 @@ impl Worker {
             }
             // Nobody else would hear of it, and a dead letter raises the alarm.
             (Work::Export(work), Some(failure)) => anyhow::bail!("{work}: {}", failure.message),
-            (Work::Export(_), None) => {}
+            (Work::Export(work), None) => {
+                if let Some(Output::Seal(Summary { failed: failed @ 1.., .. })) = completion.output {
+                    anyhow::bail!("{failed} images failed in {}; its inventory.json says why", work.to);
+                }
+            }
         }
         Ok(None)
     }

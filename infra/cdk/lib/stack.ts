@@ -84,6 +84,11 @@ export class LongshoreStack extends Stack {
       "Where exports may be written in the stack's bucket",
     );
     output(
+      "ExportPolicy",
+      this.permissions.export.managedPolicyArn,
+      "Also for the role of a scheduler whose exports use pull secrets, as it saves those images itself",
+    );
+    output(
       "PushPolicy",
       this.permissions.push.managedPolicyArn,
       "Also for the role of a scheduler with --mirror-private, which copies those images itself",

@@ -62,6 +62,17 @@ exports:
   volume: {}
   mountPath: /exports
 
+# RunnerPools: pods that run tasks which the scheduler cannot, or has no room for.
+runners:
+  # Off by default, since it needs the right to make pods and Secrets where pools are honoured.
+  enabled: false
+  # Namespaces, besides the release's, whose pools are honoured. A pool there may take any task.
+  namespaces: []
+  # Secrets, as NAMESPACE/NAME, that any pool's varSecrets may name.
+  secrets: []
+  # Empty means the scheduler's own.
+  image: ""
+
 registries:
   # An existing kubernetes.io/dockerconfigjson Secret, with logins for the mirror and the sources.
   credentialsSecret: ""
@@ -85,7 +96,7 @@ proxy:
   # Hosts, separated by commas.
   noProxy: ""
 
-# Used only when mirror.rewrite is admission.
+# Used when mirror.rewrite is admission. Runners are served with the same certificate.
 webhook:
   # After this long, the pod is created unchanged.
   timeoutSeconds: 2

@@ -27,10 +27,10 @@ pub(crate) struct Registries {
     pub mirror_private: bool,
     /// Let this host speak plain HTTP, or show any certificate
     #[arg(long, value_name = "HOST", value_delimiter = ',')]
-    insecure_registry: Vec<Host>,
+    pub insecure_registry: Vec<Host>,
     /// Also trust the certificate authorities in this PEM file
     #[arg(long, value_name = "FILE")]
-    ca_file: Vec<PathBuf>,
+    pub ca_file: Vec<PathBuf>,
     /// Images worked on at once
     #[arg(long, value_name = "N", default_value = "32")]
     concurrency: NonZeroU16,

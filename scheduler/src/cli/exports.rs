@@ -16,7 +16,7 @@ use longshore_oci::{
 use longshore_tasks::{Buckets, export::BucketAccess};
 use url::Url;
 
-use super::{Copying, Output, Patience, Repositories, Selection};
+use super::{Copying, Output, Patience, Repositories, Selection, web_address};
 use crate::exit::usage;
 
 #[derive(Debug, Args)]
@@ -29,6 +29,9 @@ pub(crate) struct Export {
     /// Take blobs from this export where it has them [default: the latest beside the new one]
     #[arg(long, value_name = "EXPORT")]
     pub previous: Option<Location>,
+    /// Read from this mirror first, and from no other [default: those that workloads say they use]
+    #[arg(long, value_name = "PREFIX")]
+    pub mirror: Option<Prefix>,
     #[command(flatten)]
     pub patience: Patience,
     #[command(flatten)]
@@ -161,12 +164,4 @@ fn destination(text: &str) -> Result<Location, String> {
         return Err(format!("that looks like a registry; give s3://BUCKET/PATH, or ./{text} for a folder"));
     }
     text.parse().map_err(|error: longshore_oci::Error| error.to_string())
-}
-
-pub(super) fn web_address(text: &str) -> Result<Url, &'static str> {
-    let usable = |url: &Url| ["http", "https"].contains(&url.scheme()) && !url.authority().contains('@');
-    text.parse()
-        .ok()
-        .filter(usable)
-        .ok_or("write a URL that starts with https:// or http://, with no login in it")
 }

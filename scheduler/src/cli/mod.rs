@@ -5,6 +5,7 @@ mod copying;
 mod exports;
 mod moving;
 mod run;
+mod runner;
 mod selection;
 mod settings;
 
@@ -17,7 +18,8 @@ pub(crate) use exports::{Export, Restore, Serve, Verify};
 use jiff::SignedDuration;
 use longshore_oci::Prefix;
 pub(crate) use moving::Moving;
-pub(crate) use run::{Rewrite, Run, Serving};
+pub(crate) use run::{Pools, Rewrite, Run, Serving};
+pub(crate) use runner::Runner;
 pub(crate) use selection::{ClusterSelection, Selected, Selection};
 pub(crate) use settings::parse;
 
@@ -82,6 +84,8 @@ pub(crate) enum Command {
     Restore(Restore),
     /// Be a read-only registry for an export
     Serve(Serve),
+    /// Run a RunnerPool's tasks; the scheduler starts this in the pool's pods
+    Runner(Runner),
     /// Check the cluster, permissions, mirror and queues, and whether it is safe to uninstall
     Doctor(Doctor),
     /// Print the custom resource definitions that `run` needs
@@ -197,4 +201,17 @@ fn object_name(text: &str) -> Result<String, &'static str> {
         !word.is_empty() && word.chars().all(|c| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-')
     };
     text.split('.').all(word).then(|| text.into()).ok_or("an object's name is made of a-z, 0-9, - and .")
+}
+
+fn web_address(text: &str) -> Result<url::Url, &'static str> {
+    let usable = |url: &url::Url| ["http", "https"].contains(&url.scheme()) && !url.authority().contains('@');
+    text.parse()
+        .ok()
+        .filter(usable)
+        .ok_or("write a URL that starts with https:// or http://, with no login in it")
+}
+
+fn qualified_name(text: &str) -> Result<String, &'static str> {
+    let (namespace, name) = text.split_once('/').ok_or("write NAMESPACE/NAME")?;
+    object_name(namespace).and(object_name(name)).map(|_| text.into())
 }

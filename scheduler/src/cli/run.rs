@@ -10,8 +10,12 @@ use longshore_cluster::{
 };
 use longshore_oci::Prefix;
 use serde::{Deserialize, Serialize};
+use url::Url;
 
-use super::{ClusterSelection, Copying, Moving, Repositories, aws::Queues, duration, object_name};
+use super::{
+    ClusterSelection, Copying, Moving, Repositories, aws::Queues, duration, object_name, qualified_name,
+    web_address,
+};
 use crate::{controllers::exports::Allotment, daemon::Window};
 
 #[derive(Debug, Args)]
@@ -44,6 +48,8 @@ pub(crate) struct Run {
     pub following: Following,
     #[command(flatten)]
     pub exporting: Exporting,
+    #[command(flatten)]
+    pub pools: Pools,
     #[command(flatten)]
     pub serving: Serving,
     #[command(flatten)]
@@ -84,6 +90,26 @@ pub(crate) struct Exporting {
 }
 
 #[derive(Debug, Args)]
+#[command(next_help_heading = "Runner pools")]
+pub(crate) struct Pools {
+    /// Honour RunnerPools, whose pods reach the scheduler at this URL; https uses the webhook's certificate
+    #[arg(long, value_name = "URL", value_parser = web_address)]
+    pub runner_url: Option<Url>,
+    /// Serve runners here
+    #[arg(long, value_name = "ADDRESS", default_value = "[::]:8444")]
+    pub runner_listen: SocketAddr,
+    /// The runners' image, unless a pool names one [default: that of the scheduler's own pod]
+    #[arg(long, value_name = "IMAGE")]
+    pub runner_image: Option<String>,
+    /// Honour pools here too, as well as in the scheduler's namespace; they may take any task
+    #[arg(long, value_name = "NAME", value_delimiter = ',', value_parser = object_name)]
+    pub pool_namespace: Vec<String>,
+    /// Let any pool's varSecrets name this Secret
+    #[arg(long, value_name = "NAMESPACE/NAME", value_delimiter = ',', value_parser = qualified_name)]
+    pub pool_secret: Vec<String>,
+}
+
+#[derive(Debug, Args)]
 #[command(next_help_heading = "Serving")]
 pub(crate) struct Serving {
     /// The name of its Lease, ConfigMap and webhook configuration; its certificate is in NAME-tls
@@ -95,7 +121,7 @@ pub(crate) struct Serving {
     /// With --rewrite admission, serve the webhook here
     #[arg(long, value_name = "ADDRESS", default_value = "[::]:8443")]
     pub webhook_listen: SocketAddr,
-    /// Take the webhook's tls.crt and tls.key from this folder, instead of making them
+    /// Take tls.crt, tls.key and optionally ca.crt from this folder, instead of making them
     #[arg(long, value_name = "FOLDER")]
     pub webhook_cert_dir: Option<PathBuf>,
 }
@@ -109,6 +135,15 @@ pub(crate) enum Rewrite {
     Admission,
     /// Only copy
     Off,
+}
+
+impl Pools {
+    /// The namespaces whose pools are honoured.
+    pub(crate) fn places(&self, home: &str) -> Vec<String> {
+        let all: std::collections::BTreeSet<_> =
+            self.pool_namespace.iter().cloned().chain([home.into()]).collect();
+        all.into_iter().collect()
+    }
 }
 
 impl Run {

@@ -105,7 +105,8 @@ async fn write(
         previous: previous.clone(),
         ..holding.save(image, &copying.platform, !copying.no_signatures)
     };
-    let saves: Vec<_> = images.iter().map(to_save).collect();
+    let saves: Vec<_> =
+        images.iter().map(to_save).map(|save| options.mirror.iter().fold(save, Save::through)).collect();
     let batch = Batch::new(saves.len(), copying, &options.patience);
     let mut rows = batch.show(join_all(saves.iter().map(|work| save(options, executor, &batch, work)))).await;
 

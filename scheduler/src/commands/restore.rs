@@ -5,7 +5,8 @@ use std::{cell::Cell, fmt, sync::Arc};
 use futures::future::join_all;
 use longshore_cluster::discovery::Filter;
 use longshore_oci::{
-    Access, Digest, Error, ErrorKind, Job, Mode, Prefix, Progress, Reference, Target, layout::Layout,
+    Access, Digest, Error, ErrorKind, Job, Mode, Prefix, Progress, Reference, Target,
+    layout::{Layout, Record},
 };
 use longshore_tasks::{Completion, Executor, Failure, TaskStatus};
 use serde::Serialize;
@@ -68,7 +69,15 @@ struct Restorer<'a> {
 
 pub(crate) async fn restore(options: Restore) -> anyhow::Result<Outcome> {
     let (layout, filter) = (options.export.open().await?, Filter::new(&options.include, &options.exclude));
-    let images: Vec<_> = layout.images().filter(|(image, _)| filter.admits([*image])).collect();
+    // The index names a build that pods still ran by its digest alone, but it goes with its tag.
+    let records = || layout.inventory().into_iter().flatten().flat_map(|inventory| &inventory.images);
+    let admitted = |(image, digest): &(&Reference, &Digest)| {
+        let is_of = |record: &&Record| {
+            record.image.repository() == image.repository() && record.other_digests.contains(digest)
+        };
+        filter.admits(records().filter(is_of).map(|record| &record.image).chain([*image]))
+    };
+    let images: Vec<_> = layout.images().filter(admitted).collect();
     if let nameless @ 1.. = layout.nameless() {
         tracing::warn!("{nameless} entries of index.json have no full image name, and are left out");
     }

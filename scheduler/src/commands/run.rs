@@ -1,11 +1,16 @@
 //! The scheduler. Every replica watches the cluster and serves; the one with the Lease also runs
 //! the controllers. Stopping needs no clean-up, because all that matters is in the cluster.
 
-use std::{convert::Infallible, sync::Arc, time::Duration};
+use std::{
+    convert::Infallible,
+    sync::{Arc, Weak},
+    time::Duration,
+};
 
 use jiff::{SignedDuration, Timestamp};
 use longshore_cluster::{
     api::{Cluster, Live},
+    crd::RunnerPool,
     plan::{Gate, Policy},
 };
 use longshore_tasks::{Executor, Transport};
@@ -13,10 +18,12 @@ use tokio::{sync::watch, task::JoinSet};
 
 use crate::{
     cli::Run,
-    controllers::{Post, exports, images, tags, workloads},
+    controllers::{Post, exports, images, pools, tags, workloads},
     daemon::{Election, METRICS, Notifier, Probes, State, Window},
     exit::{Outcome, asked_to_stop},
-    net, webhook,
+    net::{self, keeper, tls},
+    pools::{Exchange, server},
+    webhook,
 };
 
 /// Long enough for three attempts to outlast a registry's restart.
@@ -41,6 +48,9 @@ struct Equipment {
     executor: Arc<Executor>,
     sqs: Option<Arc<dyn Transport>>,
     notifier: Notifier,
+    identity: Option<tls::Current>,
+    /// What the runners' API answers from, while this replica leads.
+    exchange: watch::Sender<Weak<Exchange>>,
 }
 
 pub(crate) async fn run(options: Run) -> anyhow::Result<Outcome> {
@@ -84,15 +94,23 @@ impl<'a> Replica<'a> {
 
     async fn run(&self, services: &mut JoinSet<()>) -> anyhow::Result<Infallible> {
         let equipment = self.prepare(services).await?;
-        let (live, policy) = (equipment.live.clone(), equipment.policy.clone());
-        let certified = match self.options.is_admission() {
-            true => Some(
-                webhook::start(&self.options.serving, live, policy, self.state.subscribe(), services).await?,
-            ),
-            false => None,
-        };
+        let (options, identity) = (self.options, &equipment.identity);
+        if options.is_admission() {
+            let (live, policy, state) =
+                (equipment.live.clone(), equipment.policy.clone(), self.state.subscribe());
+            webhook::start(&options.serving, identity.clone(), live, policy, state, services).await?;
+        }
+        if let Some(url) = &options.pools.runner_url {
+            // Once here, so that a missing CRD or permission ends the process with its cause.
+            self.cluster.records_in::<RunnerPool>(&[self.cluster.namespace().into()]).list().await?;
+            let (tcp, routes) = (
+                net::bind(options.pools.runner_listen, "--runner-listen").await?,
+                server::routes(equipment.exchange.subscribe()),
+            );
+            services.spawn(tls::serve(tcp, identity.clone().filter(|_| url.scheme() == "https"), routes));
+        }
         let become_ready = async {
-            futures::future::OptionFuture::from(certified).await;
+            certified(identity).await;
             self.probes.set_ready(true);
         };
         let take_turns = async {
@@ -134,17 +152,22 @@ impl<'a> Replica<'a> {
             executor,
             sqs,
             notifier: notifier.unwrap_or_default(),
+            identity: keeper::start(options, &self.cluster, services)?,
+            exchange: watch::Sender::default(),
         })
     }
 
     /// Starts afresh each time, since another leader may have acted in between.
-    async fn lead(&self, Equipment { live, namespaces, policy, executor, sqs, notifier }: &Equipment) {
+    async fn lead(&self, equipment: &Equipment) {
+        let Equipment { live, namespaces, policy, executor, sqs, notifier, identity, .. } = equipment;
         METRICS.leading(true);
         let options = self.options;
         let (needs, facts) =
             (watch::channel(workloads::demand(live, policy).needs), watch::channel(Default::default()));
         let (watches, sightings) = (watch::channel(Default::default()), watch::channel(Default::default()));
-        let post = Arc::new(Post::new(executor.clone(), sqs.clone()));
+        let exchange = Arc::new(Exchange::new(options.pools.runner_url.is_some()));
+        equipment.exchange.send_replace(Arc::downgrade(&exchange));
+        let post = Arc::new(Post::new(executor.clone(), sqs.clone(), exchange.clone()));
         let (about_images, about_exports, sorting) = post.sort();
         let retries = options.copying.retries(FIRST_BACKOFF, options.retry_interval);
         let images = async {
@@ -178,13 +201,26 @@ impl<'a> Replica<'a> {
             let settings = exports::Settings { tenancy, retries, copying: options.copying.clone() };
             exports::Controller::new(live, &post, settings, self.state.subscribe()).run(about_exports).await;
         };
+        let pools = async {
+            if options.pools.runner_url.is_some() {
+                certified(identity).await;
+                pools::Controller::new(&self.cluster, &exchange, identity.clone(), options).run().await;
+            }
+        };
         let gate = Gate::new(policy.clone(), options.moving.limits(), Timestamp::MIN);
         let links =
             workloads::Links { needs: needs.0, facts: facts.1, watches: watches.0, sightings: sightings.1 };
         tokio::select! {
-            _ = async { tokio::join!(sorting, images, exports) } => {}
+            _ = async { tokio::join!(sorting, images, exports, pools) } => {}
             () = tags::run(executor, watches.1, sightings.0, &self.election.checks) => {}
             () = workloads::Controller { live, policy, executor, state: &self.state, notifier }.run(gate, links) => {}
         }
+    }
+}
+
+/// Ends once there is a certificate to serve, if one is needed.
+async fn certified(identity: &Option<tls::Current>) {
+    if let Some(mut current) = identity.clone() {
+        current.wait_for(Option::is_some).await.ok();
     }
 }

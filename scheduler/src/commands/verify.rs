@@ -69,7 +69,9 @@ impl fmt::Display for Report {
         let state = match damage.len() {
             0 => "is whole".into(),
             files => {
-                format!("is damaged in {files} of its files; take those from another copy, or export again")
+                format!(
+                    "is damaged in {files} of its files; take those from another copy, or delete them and export again"
+                )
             }
         };
         let summary =

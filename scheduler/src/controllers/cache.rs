@@ -24,7 +24,7 @@ impl<K: ResourceExt> Cache<K> {
         Self { records: BTreeMap::new(), places, listed: BTreeSet::new(), listings: BTreeMap::new() }
     }
 
-    /// False until each place's first list has ended.
+    /// False while a place is being listed.
     pub(super) fn is_ready(&self) -> bool {
         self.listed.len() == self.places
     }
@@ -39,7 +39,8 @@ impl<K: ResourceExt> Cache<K> {
 
     pub(super) fn take(&mut self, (place, event): RecordEvent<K>) {
         match event {
-            Event::Init => drop(self.listings.remove(&place)),
+            // Its list may be older than a write that is made meanwhile, so none must be.
+            Event::Init => drop((self.listings.remove(&place), self.listed.remove(&place))),
             Event::InitApply(record) => self.listings.entry(place).or_default().push(slim(record)),
             Event::InitDone => {
                 let listing = self.listings.remove(&place).unwrap_or_default();

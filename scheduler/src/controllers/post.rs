@@ -6,6 +6,8 @@ use futures::{StreamExt, stream};
 use longshore_tasks::{Delivery, Executor, InProcess, Notice, Queue, Task, TaskId, Transport, Work};
 use tokio::sync::mpsc;
 
+use crate::pools::Exchange;
+
 /// No more notices are fetched while this many wait for a controller.
 const BACKLOG: usize = 256;
 
@@ -14,34 +16,53 @@ pub(crate) type Inbox = mpsc::Receiver<Delivery>;
 /// In-process tasks end when this is dropped.
 pub(crate) struct Post {
     pub executor: Arc<Executor>,
+    pub pools: Arc<Exchange>,
     local: InProcess,
     sqs: Option<Arc<dyn Transport>>,
 }
 
 impl Post {
-    pub(crate) fn new(executor: Arc<Executor>, sqs: Option<Arc<dyn Transport>>) -> Self {
-        Self { local: InProcess::new(executor.clone()), executor, sqs }
+    pub(crate) fn new(
+        executor: Arc<Executor>,
+        sqs: Option<Arc<dyn Transport>>,
+        pools: Arc<Exchange>,
+    ) -> Self {
+        Self { local: InProcess::new(executor.clone()), executor, pools, sqs }
     }
 
     pub(super) fn has_sqs(&self) -> bool {
         self.sqs.is_some()
     }
 
-    /// What needs the cluster's Secrets or volumes stays in it.
+    /// What no pool claims goes to SQS, unless it needs the scheduler's Secrets or volumes.
     pub(super) async fn queue_for(&self, work: &Work) -> Queue {
-        let portable = !matches!(work, Work::Export(export) if export.needs_cluster());
-        match self.has_sqs() && portable && !self.executor.has_pull_secret(work).await {
-            true => Queue::Sqs,
-            false => Queue::InProcess,
+        let routes = self.pools.routes().await;
+        if !self.has_sqs() && routes.claim(work, false).is_none() {
+            return Queue::InProcess;
+        }
+        let (stays, has_keys) = match work {
+            Work::Export(export) => (export.needs_cluster(), export.access.keys.is_some()),
+            Work::Replicate(_) => (false, false),
+        };
+        let needs_secrets = has_keys || self.executor.has_pull_secret(work).await;
+        match routes.claim(work, needs_secrets) {
+            Some(pool) => Queue::Pool(pool.into()),
+            None if self.has_sqs() && !stays && !needs_secrets => Queue::Sqs,
+            None => Queue::InProcess,
         }
     }
 
     /// Returns a failure for each task that could not be sent.
     pub(super) async fn send(&self, tasks: Vec<(Queue, Task)>) -> Vec<Delivery> {
-        let (remote, local): (Vec<_>, _) = tasks.into_iter().partition(|(queue, _)| *queue == Queue::Sqs);
-        let [mut remote, local]: [Vec<_>; 2] =
-            [remote, local].map(|tasks| tasks.into_iter().map(|(_, task)| task).collect());
-        let mut unsent = self.local.send(local).await;
+        let (mut local, mut remote, mut unsent) = (Vec::new(), Vec::new(), Vec::new());
+        for (queue, task) in tasks {
+            match queue {
+                Queue::InProcess => local.push(task),
+                Queue::Sqs => remote.push(task),
+                Queue::Pool(pool) => unsent.extend(self.pools.offer(&pool, task)),
+            }
+        }
+        unsent.extend(self.local.send(local).await);
         if let Some(sqs) = &self.sqs {
             // Even the names of pull secrets stay in the cluster.
             remote.iter_mut().for_each(|task| task.work.forget_pull_secrets());
@@ -63,8 +84,9 @@ impl Post {
         let (images, exports) = (mpsc::channel(BACKLOG), mpsc::channel(BACKLOG));
         let sorting = async move {
             let transports = self.sqs.as_deref().into_iter().chain([&self.local as &dyn Transport]);
+            let queued = transports.map(|from| stream::repeat(()).then(|()| from.receive()).boxed());
             let mut batches = stream::select_all(
-                transports.map(|from| stream::repeat(()).then(|()| from.receive()).boxed()),
+                queued.chain([stream::repeat(()).then(|()| self.pools.receive()).boxed()]),
             );
             while let Some(batch) = batches.next().await {
                 let mut unwanted = Vec::new();

@@ -1,10 +1,13 @@
 //! Prometheus metrics. Their names are public for good, and every label has a bounded set of values.
 
-use std::sync::{LazyLock, atomic::AtomicU64};
+use std::{
+    mem::discriminant,
+    sync::{LazyLock, atomic::AtomicU64},
+};
 
 use longshore_cluster::{
     api::Live,
-    crd::{ClusterImageExport, Ending, ExportProgress, MirroredImage},
+    crd::{ClusterImageExport, Ending, ExportProgress, MirroredImage, RunnerPool},
     plan::{self, Code, Policy, Purpose, Round, Standing, Step},
 };
 use longshore_oci::Client;
@@ -23,6 +26,7 @@ use prometheus_client::{
 use super::State;
 
 const MAX_HOSTS: usize = 20;
+const MAX_POOLS: usize = 50;
 const IMAGE_STATES: [&str; 7] =
     ["Mirrored", "Adopted", "Pending", "Copying", "Retrying", "RateLimited", "Failed"];
 const WORKLOAD_STATES: [&str; 7] = ["in_place", "waiting", "ready", "rolling", "left", "failed", "fallback"];
@@ -55,6 +59,9 @@ pub(crate) struct Metrics {
     exports: Gauges,
     exports_finished: Counters,
     exports_undeletable: Gauges,
+    runners: Gauges,
+    pool_backlog: Gauges,
+    pool_reconciles: Counter,
     admissions: Counters,
     admission_duration: Histogram,
     watch_restarts: Counters,
@@ -114,13 +121,16 @@ impl Metrics {
             exports_finished: add(r, "exports_finished", "Exports that have ended",
                 counters("result", &["completed", "failed"])),
             exports_undeletable: add(r, "exports_undeletable", "Deleted exports whose clean-up fails", gauges()),
+            runners: add(r, "runners", "Runners, by pool and state", gauges()),
+            pool_backlog: add(r, "pool_backlog", "Tasks that wait for a pool's runners", gauges()),
+            pool_reconciles: add(r, "pool_reconciles", "Times that a pool's spec was applied", Counter::default()),
             admissions: add(r, "admissions", "Pods that the webhook was shown",
                 counters("result", &["rewritten", "unchanged"])),
             admission_duration: add(r, "admission_duration_seconds", "How long it took to decide",
                 Histogram::new(exponential_buckets(0.0005, 3.0, 9))),
             watch_restarts: add(r, "watch_restarts", "Watches that broke or expired", Counters::default()),
             quota: add(r, "rate_limit_remaining", "Pulls that a registry says are left", gauges()),
-            certificate_expiry: add(r, "certificate_expiry_timestamp_seconds", "Of the webhook's own", gauges()),
+            certificate_expiry: add(r, "certificate_expiry_timestamp_seconds", "Of the scheduler's own", gauges()),
             registry,
         }
     }
@@ -136,6 +146,8 @@ impl Metrics {
             &self.containers,
             &self.ratio,
             &self.queue_depth,
+            &self.runners,
+            &self.pool_backlog,
             &self.exports,
             &self.exports_undeletable,
         ];
@@ -158,12 +170,18 @@ impl Metrics {
             Labels::new(),
             statuses.iter().flatten().map(|status| status.replica.last_copies.len()).sum(),
         );
-        for (queue, name) in [(Queue::InProcess, "in_process"), (Queue::Sqs, "sqs")] {
+        for (queue, name) in
+            [(Queue::InProcess, "in_process"), (Queue::Sqs, "sqs"), (Queue::Pool(String::new()), "pool")]
+        {
             for (phases, word) in
                 [(&[Phase::Pending, Phase::Retrying][..], "waiting"), (&[Phase::Running], "running")]
             {
                 let tasks = statuses.iter().flatten().filter_map(|status| status.task.as_ref());
-                let count = tasks.filter(|task| task.queue == queue && phases.contains(&task.phase)).count();
+                let count = tasks
+                    .filter(|task| {
+                        discriminant(&task.queue) == discriminant(&queue) && phases.contains(&task.phase)
+                    })
+                    .count();
                 set(&self.queue_depth, [label("queue", name), label("phase", word)].concat(), count);
             }
         }
@@ -194,6 +212,24 @@ impl Metrics {
     pub(crate) fn export_finished(&self, progress: ExportProgress) {
         let result = if progress == ExportProgress::Completed { "completed" } else { "failed" };
         self.exports_finished.get_or_create(&label("result", result)).inc();
+    }
+
+    pub(crate) fn pools<'a>(&self, all: impl Iterator<Item = (&'a String, &'a RunnerPool)>) {
+        [&self.runners, &self.pool_backlog].into_iter().for_each(Gauges::clear);
+        for (pool, status) in
+            all.filter_map(|(key, pool)| Some((label("pool", key), pool.status.as_ref()?))).take(MAX_POOLS)
+        {
+            for (state, count) in
+                [("ready", status.ready), ("busy", status.busy), ("draining", status.draining)]
+            {
+                set(&self.runners, [pool.clone(), label("state", state)].concat(), count);
+            }
+            set(&self.pool_backlog, pool, status.backlog);
+        }
+    }
+
+    pub(crate) fn pool_reconciled(&self) {
+        self.pool_reconciles.inc();
     }
 
     pub(crate) fn round(&self, round: &Round) {

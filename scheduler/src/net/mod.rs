@@ -1,5 +1,7 @@
 //! What every server in this program needs.
 
+mod certificate;
+pub(crate) mod keeper;
 pub(crate) mod tls;
 
 use std::{
@@ -11,6 +13,7 @@ use anyhow::Context;
 use aws_lc_rs::{
     constant_time::verify_slices_are_equal,
     digest::{SHA256, digest},
+    rand,
 };
 use tokio::net::TcpListener;
 
@@ -28,4 +31,16 @@ pub(crate) async fn bind(address: SocketAddr, flag: &str) -> anyhow::Result<TcpL
 /// In constant time. Hashing first hides the secret's length too.
 pub(crate) fn is_same_secret(given: &[u8], secret: &[u8]) -> bool {
     verify_slices_are_equal(digest(&SHA256, given).as_ref(), digest(&SHA256, secret).as_ref()).is_ok()
+}
+
+/// Letters and digits, from the system's secure generator.
+pub(crate) fn new_secret(length: usize) -> anyhow::Result<String> {
+    let (mut secret, mut bytes) = (String::new(), [0; 64]);
+    while secret.len() < length {
+        rand::fill(&mut bytes).context("the system gave no random bytes")?;
+        secret.extend(
+            bytes.map(char::from).into_iter().filter(char::is_ascii_alphanumeric).take(length - secret.len()),
+        );
+    }
+    Ok(secret)
 }

@@ -3,6 +3,7 @@
 use std::{io, net::SocketAddr, sync::Arc, time::Duration};
 
 use anyhow::Context;
+use axum::{Router, serve::ListenerExt};
 use tokio::{
     net::{TcpListener, TcpStream},
     sync::watch,
@@ -22,7 +23,15 @@ use tokio_rustls::{
 const HANDSHAKES_AT_ONCE: usize = 256;
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(5);
 
-pub(crate) type Identity = Arc<ServerConfig>;
+#[derive(Clone)]
+pub(crate) struct Identity {
+    config: Arc<ServerConfig>,
+    /// What clients should trust, as PEM, unless their own authorities will do.
+    pub authority: String,
+}
+
+/// Empty until there is a certificate.
+pub(crate) type Current = watch::Receiver<Option<Identity>>;
 
 /// From PEM. Fails unless the key is the first certificate's.
 pub(crate) fn identity(chain: &[u8], key: &[u8]) -> anyhow::Result<Identity> {
@@ -31,22 +40,20 @@ pub(crate) fn identity(chain: &[u8], key: &[u8]) -> anyhow::Result<Identity> {
         .context("its certificate is not PEM")?;
     let key = PrivateKeyDer::from_pem_slice(key).ok().context("its key is not PEM")?;
     let builder = ServerConfig::builder_with_provider(aws_lc_rs::default_provider().into());
-    Ok(builder
-        .with_safe_default_protocol_versions()?
-        .with_no_client_auth()
-        .with_single_cert(chain, key)?
-        .into())
+    let config =
+        builder.with_safe_default_protocol_versions()?.with_no_client_auth().with_single_cert(chain, key)?;
+    Ok(Identity { config: config.into(), authority: String::new() })
 }
 
-pub(crate) struct Listener {
+struct Listener {
     tcp: TcpListener,
-    identity: watch::Receiver<Option<Identity>>,
+    identity: Current,
     /// Apart from accepting, so that a silent client holds up no other.
     handshakes: JoinSet<Option<(TlsStream<TcpStream>, SocketAddr)>>,
 }
 
 impl Listener {
-    pub(crate) fn new(tcp: TcpListener, identity: watch::Receiver<Option<Identity>>) -> Self {
+    fn new(tcp: TcpListener, identity: Current) -> Self {
         Self { tcp, identity, handshakes: JoinSet::new() }
     }
 }
@@ -76,5 +83,14 @@ impl axum::serve::Listener for Listener {
 
 async fn handshake(stream: TcpStream, identity: Identity) -> Option<TlsStream<TcpStream>> {
     stream.set_nodelay(true).ok();
-    timeout(HANDSHAKE_TIMEOUT, TlsAcceptor::from(identity).accept(stream)).await.ok()?.ok()
+    timeout(HANDSHAKE_TIMEOUT, TlsAcceptor::from(identity.config).accept(stream)).await.ok()?.ok()
+}
+
+/// With TLS if there is an `identity`. It never ends.
+pub(crate) async fn serve(tcp: TcpListener, identity: Option<Current>, routes: Router) {
+    let served = match identity {
+        Some(identity) => axum::serve(Listener::new(tcp, identity), routes).await,
+        None => axum::serve(tcp.tap_io(|stream| stream.set_nodelay(true).unwrap_or_default()), routes).await,
+    };
+    served.unwrap_or_default();
 }

@@ -1,7 +1,5 @@
 //! The mutating webhook on pod creation. Every replica answers from memory, and never says no.
 
-mod certificate;
-mod keeper;
 mod trials;
 
 use std::{
@@ -45,29 +43,23 @@ struct Webhook {
     trials: Arc<Trials>,
 }
 
-/// Starts it on `tasks`. The future that it returns ends once there is a certificate to serve.
+/// Starts it on `tasks`.
 pub(crate) async fn start(
     options: &Serving,
+    identity: Option<tls::Current>,
     live: Arc<Live>,
     policy: Policy,
     state: watch::Receiver<State>,
     tasks: &mut JoinSet<()>,
-) -> anyhow::Result<impl Future<Output = ()> + use<>> {
-    let (identity, mut current) = watch::channel(None);
-    match &options.webhook_cert_dir {
-        Some(folder) => tasks.spawn(keeper::follow_files(folder.clone(), identity)?),
-        None => tasks.spawn(keeper::keep_own(live.cluster(), &options.instance, identity)),
-    };
-    let listener =
-        tls::Listener::new(net::bind(options.webhook_listen, "--webhook-listen").await?, current.clone());
+) -> anyhow::Result<()> {
+    let tcp = net::bind(options.webhook_listen, "--webhook-listen").await?;
     let servers = watch::Sender::new(live.read(|snapshot| Servers::new(snapshot, &policy)));
     let trials = Arc::new(Trials::new(live.clone()));
     let webhook = Arc::new(Webhook { live, policy, state, servers, trials });
     let routes = Router::new().route("/mutate", post(review)).layer(DefaultBodyLimit::max(MAX_REVIEW_BYTES));
-    let server = axum::serve(listener, routes.with_state(webhook.clone()));
-    tasks.spawn(async { drop(server.await) });
+    tasks.spawn(tls::serve(tcp, identity, routes.with_state(webhook.clone())));
     tasks.spawn(webhook.follow_servers());
-    Ok(async move { drop(current.wait_for(Option::is_some).await) })
+    Ok(())
 }
 
 async fn review(extract::State(webhook): extract::State<Arc<Webhook>>, body: Bytes) -> Response {

@@ -101,6 +101,11 @@ fn a_cluster_export_has_what_pods_run_and_lists_a_mirrored_image_under_its_own_n
         [&*new.digest, &old.digest, "web"]
     );
 
+    assert_eq!(
+        longshore(&format!("restore {to} --include web:1 --to {}", world.prefix())).json(0)["summary"]["restored"],
+        2
+    );
+
     world.sync_in(&namespace, "").exits(0);
     world.source.switch_off();
     let (_elsewhere, to) = place();
@@ -141,6 +146,24 @@ fn a_killed_export_resumes_and_the_next_pulls_no_layer() {
     assert_eq!(world.from.seen("GET", "/blobs/").len(), 0);
     minio.aws("s3 rm --recursive s3://backups/prod/1/");
     minio.longshore("verify s3://backups/prod/2").exits(0);
+}
+
+#[test]
+fn what_is_gone_upstream_is_carried_over_with_its_signature() {
+    let (mut world, (folder, first), signer, image) =
+        (Registries::start(), place(), Signer::generate(), Image::small());
+    let name = world.push("app:1", &image);
+    signer.sign(&format!("{name}@{}", image.digest));
+    let [empty, next] = ["empty", "next"].map(|name| format!("{}/{name}", folder.path().display()));
+    longshore(&format!("export {name} --to {first}")).exits(0);
+    longshore(&format!("export {name}0 --to {empty}")).exits(1);
+    world.source.switch_off();
+
+    let report = longshore(&format!("export {name} --attempts 1 --to {next}")).json(1);
+
+    assert_has(&row(&report, &name)["reason"], "as the previous export had it");
+    longshore(&format!("restore {next} --to {}", world.prefix())).exits(0);
+    assert!(signer.verifies(&world.mirror.name_for(&name)));
 }
 
 #[test]

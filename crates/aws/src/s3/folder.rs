@@ -225,6 +225,11 @@ impl Storage for Folder {
             .collect())
     }
 
+    fn beside(&self, root: &Location) -> Option<Box<dyn Storage>> {
+        let Location::Bucket { bucket, path } = root else { return None };
+        Some(Box::new(Self::new(self.client.clone(), bucket, path, self.uploads.clone())))
+    }
+
     async fn put(&self, key: &str, bytes: Bytes) -> Result<()> {
         let put = self.client.patient.put_object().bucket(&self.bucket).key(self.key(key)).body(bytes.into());
         put.send().await.map(drop).map_err(|error| self.failed("write", key, &error))

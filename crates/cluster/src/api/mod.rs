@@ -1,6 +1,7 @@
 //! The thin shell around the API server. Every call has a time limit.
 
 mod access;
+mod children;
 mod named;
 mod observer;
 mod pins;
@@ -56,6 +57,8 @@ pub enum ErrorKind {
     Forbidden,
     /// Someone else wrote first.
     Conflict,
+    /// Something that is not ours has the name.
+    Taken,
     /// The server understood, and said no.
     Refused,
     /// An admission policy would turn the workload's pods away, or they could not pull.
@@ -100,6 +103,15 @@ impl Error {
 
 fn options() -> PostParams {
     PostParams { field_manager: Some(MANAGER.into()), dry_run: false }
+}
+
+/// A name may be a user's unchecked text, and goes into a URL.
+fn legal<'a>(name: &'a str, action: &str) -> Result<&'a str, Error> {
+    let legal = name.starts_with(char::is_alphanumeric)
+        && name.chars().all(|c| c.is_ascii_alphanumeric() || "-.".contains(c));
+    legal.then_some(name).ok_or_else(|| {
+        Error::new(ErrorKind::Refused, format!("cannot {action}: a name is made of a-z, 0-9, - and ."))
+    })
 }
 
 async fn call<T>(action: &str, request: impl Future<Output = kube::Result<T>>) -> Result<T, Error> {

@@ -1,4 +1,4 @@
-//! Reads and writes the objects of one of Longshore's own kinds.
+//! Reads and writes the objects of one kind.
 
 use std::marker::PhantomData;
 
@@ -18,7 +18,7 @@ use kube::{
 };
 use serde_json::Value;
 
-use super::{Cluster, Error, ErrorKind, MANAGER, NO_CRDS, Note, PAGE, call, named::Object, options};
+use super::{Cluster, Error, ErrorKind, MANAGER, NO_CRDS, Note, PAGE, call, legal, named::Object, options};
 use crate::crd::MirroredImage;
 
 /// Whether a kind has namespaces.
@@ -46,6 +46,7 @@ pub struct Records<K = MirroredImage> {
     cluster: Cluster,
     /// Where they are looked for. `None` is everywhere.
     places: Vec<Option<String>>,
+    selector: String,
     kind: PhantomData<K>,
 }
 
@@ -61,7 +62,7 @@ impl Cluster {
     pub fn records_in<K>(&self, namespaces: &[String]) -> Records<K> {
         let places =
             if namespaces.is_empty() { vec![None] } else { namespaces.iter().cloned().map(Some).collect() };
-        Records { cluster: self.clone(), places, kind: PhantomData }
+        Records { cluster: self.clone(), places, selector: String::new(), kind: PhantomData }
     }
 }
 
@@ -84,6 +85,16 @@ impl<K: Object<Scope: Reach> + Sync> Records<K> {
         let (namespace, name) = (record.meta().namespace.as_deref(), record.name_any());
         let place = namespace.map(|namespace| format!("{namespace}/")).unwrap_or_default();
         (self.api(namespace), name.clone(), format!("{verb} {} {place}{name}", K::kind(&())))
+    }
+
+    /// Watches only those with these labels.
+    pub fn labelled(self, selector: &str) -> Self {
+        Self { selector: selector.into(), ..self }
+    }
+
+    pub async fn get(&self, namespace: &str, name: &str) -> Result<Option<K>, Error> {
+        let action = format!("read {} {namespace}/{name}", K::kind(&()));
+        call(&action, self.api::<K>(Some(legal(namespace, &action)?)).get_opt(legal(name, &action)?)).await
     }
 
     /// How many watches [`Records::watch`] is made of.
@@ -116,7 +127,8 @@ impl<K: Object<Scope: Reach> + Sync> Records<K> {
     pub fn watch(&self) -> BoxStream<'static, RecordEvent<K>> {
         let watch = |place: &Option<String>| {
             let api = self.api::<DeserializeGuard<K>>(place.as_deref());
-            let events = watcher(api, watcher::Config::default().page_size(PAGE)).default_backoff();
+            let events = watcher(api, watcher::Config::default().labels(&self.selector).page_size(PAGE))
+                .default_backoff();
             let (cluster, place) = (self.cluster.clone(), place.clone());
             let usable = move |event: watcher::Result<Event<DeserializeGuard<K>>>| match event {
                 Ok(Event::Init) => Some(Event::Init),

@@ -11,7 +11,7 @@ use longshore_tasks::{
     export::{KeySource, Keys},
 };
 
-use super::{Cluster, Error, call};
+use super::{Cluster, Error, call, legal};
 use crate::crd::ClusterImageExport;
 
 /// Each as AWS names it, and as other tools' Secrets do.
@@ -68,15 +68,10 @@ impl Cluster {
     }
 
     async fn secret(&self, namespace: &str, name: &str, what: &str) -> Result<Secret, String> {
-        // The name is a tenant's unchecked text, and goes into a URL.
-        if name.starts_with('.')
-            || name.is_empty()
-            || !name.chars().all(|c| c.is_ascii_alphanumeric() || "-.".contains(c))
-        {
-            return Err(format!("cannot read {what}: no Secret can have that name"));
-        }
-        let api = Api::<Secret>::namespaced(self.client.clone(), namespace);
-        call(&format!("read {what}"), api.get(name)).await.map_err(|error| error.to_string())
+        let (api, action) =
+            (Api::<Secret>::namespaced(self.client.clone(), namespace), format!("read {what}"));
+        let read = async { call(&action, api.get(legal(name, &action)?)).await };
+        read.await.map_err(|error| error.to_string())
     }
 
     async fn keys_in_secret(&self, namespace: &str, name: &str) -> Result<Keys, String> {

@@ -78,6 +78,10 @@ pub struct ClusterImageExportSpec {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(range(min = 1, max = 1000))]
     pub max_concurrent_jobs: Option<u16>,
+    /// The RunnerPool that does all of its work: one in this namespace, or else in the scheduler's.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(length(min = 1, max = 63))]
+    pub runner_pool: Option<String>,
     /// Put on each ClusterImage.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub job_annotations: BTreeMap<String, String>,

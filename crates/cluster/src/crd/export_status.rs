@@ -28,6 +28,9 @@ pub struct ExportStatus {
     /// The export in this namespace that blobs are copied from.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub previous: Option<String>,
+    /// The pool, as NAMESPACE/NAME, that does all of its work.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub runner_pool: Option<String>,
     /// Things worth mending, none of them a failure.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub warnings: Vec<String>,

@@ -6,6 +6,7 @@ mod export_status;
 mod following;
 mod image_pin;
 mod mirrored_image;
+mod runner_pool;
 
 pub use cluster_image::{ClusterImage, ClusterImageSpec, ClusterImageStatus, ImageProgress};
 pub use export::{ClusterImageExport, ClusterImageExportSpec, DeletionPolicy, Retention, StorageTarget};
@@ -20,13 +21,25 @@ use k8s_openapi::{
 };
 use kube::CustomResourceExt;
 pub use mirrored_image::{MirroredImage, MirroredImageSpec, MirroredImageStatus};
+pub use runner_pool::{Claims, PoolMode, RunnerPool, RunnerPoolSpec, RunnerPoolStatus, TaskKind, VarSecret};
 
 pub fn definitions() -> Vec<CustomResourceDefinition> {
-    vec![MirroredImage::crd(), ImagePin::crd(), ClusterImageExport::crd(), ClusterImage::crd()]
+    vec![
+        MirroredImage::crd(),
+        ImagePin::crd(),
+        ClusterImageExport::crd(),
+        ClusterImage::crd(),
+        RunnerPool::crd(),
+    ]
+}
+
+/// The schema of a field that the API server keeps as it is.
+fn any_object(_: &mut schemars::SchemaGenerator) -> schemars::Schema {
+    schemars::json_schema!({"type": "object", "x-kubernetes-preserve-unknown-fields": true})
 }
 
 /// It keeps its transition time from `before` unless it has turned.
-fn condition(
+pub fn condition(
     before: &[Condition],
     (name, holds, reason, message): (&str, bool, &str, String),
     generation: Option<i64>,

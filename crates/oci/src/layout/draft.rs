@@ -10,18 +10,19 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Owner, Record,
+    Inventory, Layout, Owner, Record,
     files::{self, INDEX, INVENTORY, VERSION},
     index,
     store::LayoutStore,
 };
 use crate::{
-    Descriptor, Digest, Error, Result, Store,
+    Descriptor, Digest, Error, Repository, Result, Store,
     slots::lock,
     storage::{Location, Storage},
 };
 
 const CHECK_EVERY: Duration = Duration::from_secs(10);
+const MAX_CANDIDATES: usize = 10;
 
 /// What one attempt saved. Each is a file of its own, so writers never contend.
 #[derive(Serialize, Deserialize)]
@@ -40,7 +41,7 @@ pub(super) struct Receipt {
 pub struct Draft {
     owner: Owner,
     store: Arc<LayoutStore>,
-    earlier: Option<Arc<dyn Store>>,
+    previous: Option<Arc<dyn Storage>>,
 }
 
 impl Draft {
@@ -64,8 +65,7 @@ impl Draft {
             BTreeMap::new(),
             previous.as_ref().map(|other| other.location().clone()),
         );
-        let earlier = previous.map(|other| Arc::new(LayoutStore::new(other, BTreeMap::new(), None)) as _);
-        Ok(Self { owner: owner.clone(), store: Arc::new(store), earlier })
+        Ok(Self { owner: owner.clone(), store: Arc::new(store), previous })
     }
 
     /// What to copy into.
@@ -75,7 +75,12 @@ impl Draft {
 
     /// The previous export's manifests and blobs.
     pub fn earlier(&self) -> Option<Arc<dyn Store>> {
-        self.earlier.clone()
+        Some(Arc::new(LayoutStore::new(self.previous.clone()?, BTreeMap::new(), None)))
+    }
+
+    /// The same with its tags and signatures, which costs a read of its whole index.
+    pub async fn earlier_tags(&self, repository: &Repository) -> Option<Arc<dyn Store>> {
+        Some(Layout::open(self.previous.clone()?).await.ok()?.store(repository))
     }
 
     /// Runs `saving` and files its record. If the export is deleted meanwhile, it stops, and takes
@@ -128,8 +133,19 @@ impl Draft {
     }
 }
 
-/// The export that was finished last in the same parent folder. Not finding one costs only time.
+/// The latest export in the same parent folder, passing over any that an outage left nearly empty.
+/// Not finding one costs only time.
 pub async fn latest_beside(storage: &dyn Storage) -> Option<Location> {
-    let found = storage.neighbours(INVENTORY).await.inspect_err(|error| tracing::debug!("{error}")).ok()?;
-    found.into_iter().max_by_key(|(at, location)| (*at, location.to_string())).map(|(_, location)| location)
+    let mut found =
+        storage.neighbours(INVENTORY).await.inspect_err(|error| tracing::debug!("{error}")).ok()?;
+    found.sort_by_cached_key(|(at, location)| std::cmp::Reverse((*at, location.to_string())));
+    for (_, location) in found.into_iter().take(MAX_CANDIDATES) {
+        if let Ok(Some(Inventory { images, .. })) =
+            files::read(storage.beside(&location)?.as_ref(), INVENTORY).await
+            && images.iter().filter(|record| record.digest.is_some()).count() * 2 > images.len()
+        {
+            return Some(location);
+        }
+    }
+    None
 }

@@ -206,6 +206,10 @@ impl Storage for Folder {
         .await
     }
 
+    fn beside(&self, root: &Location) -> Option<Box<dyn Storage>> {
+        if let Location::Folder(root) = root { Some(Box::new(Self::new(root.clone()))) } else { None }
+    }
+
     async fn put(&self, key: &str, bytes: Bytes) -> Result<()> {
         self.run("write", key, move |root, key| Partial::new(root, &bytes)?.publish(key)).await
     }

@@ -45,6 +45,9 @@ pub trait Storage: Send + Sync {
     /// The roots beside this one that have a file `key`, and when it was written.
     async fn neighbours(&self, key: &str) -> Result<Vec<(Timestamp, Location)>>;
 
+    /// Another root, reached in the same way. `None` if it is of another kind.
+    fn beside(&self, root: &Location) -> Option<Box<dyn Storage>>;
+
     async fn put(&self, key: &str, bytes: Bytes) -> Result<()>;
 
     /// Writes only over `version`, or with none only if there is no such file. False if another

@@ -275,10 +275,7 @@ spec:
                     type: string
                   queue:
                     default: InProcess
-                    description: Where its attempts are sent.
-                    enum:
-                    - InProcess
-                    - Sqs
+                    description: "Where its attempts are sent: InProcess, Sqs, or a RunnerPool's NAMESPACE/NAME."
                     type: string
                   retryAt:
                     description: When a task that is retrying or has failed is tried again.
@@ -885,6 +882,12 @@ spec:
                     nullable: true
                     type: integer
                 type: object
+              runnerPool:
+                description: "The RunnerPool that does all of its work: one in this namespace, or else in the scheduler's."
+                maxLength: 63
+                minLength: 1
+                nullable: true
+                type: string
               schedule:
                 description: In cron's syntax. Each time, an export named NAME-DATE-TIME is made.
                 maxLength: 255
@@ -1063,6 +1066,10 @@ spec:
                 - COMPLETED
                 - FAILED
                 type: string
+              runnerPool:
+                description: The pool, as NAMESPACE/NAME, that does all of its work.
+                nullable: true
+                type: string
               stage:
                 default: Claiming
                 description: How far the scheduler has got.
@@ -1130,10 +1137,7 @@ spec:
                     type: string
                   queue:
                     default: InProcess
-                    description: Where its attempts are sent.
-                    enum:
-                    - InProcess
-                    - Sqs
+                    description: "Where its attempts are sent: InProcess, Sqs, or a RunnerPool's NAMESPACE/NAME."
                     type: string
                   retryAt:
                     description: When a task that is retrying or has failed is tried again.
@@ -1453,10 +1457,7 @@ spec:
                     type: string
                   queue:
                     default: InProcess
-                    description: Where its attempts are sent.
-                    enum:
-                    - InProcess
-                    - Sqs
+                    description: "Where its attempts are sent: InProcess, Sqs, or a RunnerPool's NAMESPACE/NAME."
                     type: string
                   retryAt:
                     description: When a task that is retrying or has failed is tried again.
@@ -1473,6 +1474,226 @@ spec:
         - spec
         title: ClusterImage
         type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: runnerpools.longshore.io
+spec:
+  group: longshore.io
+  names:
+    categories:
+    - longshore
+    kind: RunnerPool
+    plural: runnerpools
+    singular: runnerpool
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .spec.mode
+      name: Mode
+      type: string
+    - jsonPath: .status.ready
+      name: Ready
+      type: integer
+    - jsonPath: .status.busy
+      name: Busy
+      type: integer
+    - jsonPath: .status.draining
+      name: Draining
+      type: integer
+    - jsonPath: .status.backlog
+      name: Backlog
+      type: integer
+    - jsonPath: .status.conditions[?(@.type=="Ready")].reason
+      name: State
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Ready")].message
+      name: Message
+      priority: 1
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: Pods that run the scheduler's tasks, and scale with its backlog.
+        properties:
+          spec:
+            description: Pods that run the scheduler's tasks, and scale with its backlog.
+            properties:
+              idleSeconds:
+                default: 120
+                description: How long runners must have been more than the backlog needs before some go.
+                format: uint32
+                maximum: 86400.0
+                minimum: 0.0
+                type: integer
+              maxReplicas:
+                description: The default is 5, or minReplicas if that is more.
+                format: uint16
+                maximum: 1000.0
+                minimum: 1.0
+                nullable: true
+                type: integer
+              minReplicas:
+                default: 0
+                format: uint16
+                maximum: 1000.0
+                minimum: 0.0
+                type: integer
+              mode:
+                default: Pods
+                enum:
+                - Pods
+                - Deployment
+                type: string
+              podTemplate:
+                description: A pod's template. Whatever a runner needs and it leaves out is filled in.
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
+              tasks:
+                default: {}
+                description: >-
+                  Which tasks it takes. An export that names the pool goes to it whatever this
+                  says.
+                properties:
+                  hosts:
+                    description: Source registries; * matches any text. The default is all.
+                    items:
+                      type: string
+                    type: array
+                  kinds:
+                    description: The default is all, and an empty list is none.
+                    items:
+                      enum:
+                      - replicate
+                      - export
+                      type: string
+                    nullable: true
+                    type: array
+                type: object
+              varSecrets:
+                description: Merged over vars, in this order.
+                items:
+                  properties:
+                    name:
+                      nullable: true
+                      type: string
+                    namespace:
+                      description: The default is the pool's. Another needs the operator's permission.
+                      nullable: true
+                      type: string
+                    var:
+                      description: Where in vars its keys go, with / between levels. The default is the top.
+                      nullable: true
+                      type: string
+                  type: object
+                maxItems: 64
+                type: array
+              vars:
+                description: "The runners' settings: auths, ca, and the flags of `longshore runner`."
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
+            type: object
+            x-kubernetes-validations:
+            - message: minReplicas must not exceed maxReplicas
+              rule: "!has(self.maxReplicas) || self.minReplicas <= self.maxReplicas"
+          status:
+            nullable: true
+            properties:
+              backlog:
+                default: 0
+                description: Tasks that wait for a runner.
+                format: uint
+                minimum: 0.0
+                type: integer
+              busy:
+                default: 0
+                description: Holding a task, whether ready or draining.
+                format: uint
+                minimum: 0.0
+                type: integer
+              conditions:
+                items:
+                  description: >-
+                    Condition contains details for one aspect of the current state of this API
+                    Resource.
+                  properties:
+                    lastTransitionTime:
+                      description: >-
+                        lastTransitionTime is the last time the condition transitioned from one status
+                        to another. This should be when the underlying condition changed.  If that is not
+                        known, then using the time when the API field changed is acceptable.
+                      format: date-time
+                      type: string
+                    message:
+                      description: >-
+                        message is a human readable message indicating details about the transition.
+                        This may be an empty string.
+                      type: string
+                    observedGeneration:
+                      description: >-
+                        observedGeneration represents the .metadata.generation that the condition was
+                        set based upon. For instance, if .metadata.generation is currently 12, but the
+                        .status.conditions[x].observedGeneration is 9, the condition is out of date with
+                        respect to the current state of the instance.
+                      format: int64
+                      type: integer
+                    reason:
+                      description: >-
+                        reason contains a programmatic identifier indicating the reason for the
+                        condition's last transition. Producers of specific condition types may define expected
+                        values and meanings for this field, and whether the values are considered a
+                        guaranteed API. The value should be a CamelCase string. This field may not be empty.
+                      type: string
+                    status:
+                      description: status of the condition, one of True, False, Unknown.
+                      type: string
+                    type:
+                      description: type of condition in CamelCase or in foo.example.com/CamelCase.
+                      type: string
+                  required:
+                  - lastTransitionTime
+                  - message
+                  - reason
+                  - status
+                  - type
+                  type: object
+                type: array
+              desired:
+                default: 0
+                format: uint
+                minimum: 0.0
+                type: integer
+              draining:
+                default: 0
+                description: Finishing what they hold, and taking no more.
+                format: uint
+                minimum: 0.0
+                type: integer
+              observedGeneration:
+                format: int64
+                nullable: true
+                type: integer
+              ready:
+                default: 0
+                description: Connected, and taking tasks.
+                format: uint
+                minimum: 0.0
+                type: integer
+            type: object
+        required:
+        - spec
+        title: RunnerPool
+        type: object
+        x-kubernetes-validations:
+        - rule: size(self.metadata.name) <= 45
     served: true
     storage: true
     subresources:

@@ -58,6 +58,14 @@ ca-file:
   - /etc/longshore/existing-ca/ca.crt
   {{- end }}
 
+{{- if .Values.runners.enabled }}
+runner-url: https://{{ include "longshore.name" . }}.{{ .Release.Namespace }}.svc:8444
+runner-listen: "[::]:8444"
+runner-image: {{ .Values.runners.image | quote }}
+pool-namespace: {{ toJson .Values.runners.namespaces }}
+pool-secret: {{ toJson .Values.runners.secrets }}
+{{- end }}
+
 {{- if include "longshore.admission" . }}
 webhook-listen: "[::]:8443"
 {{- end }}

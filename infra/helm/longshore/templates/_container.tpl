@@ -32,6 +32,9 @@ ports:
   {{- if include "longshore.admission" . }}
   - {name: webhook, containerPort: 8443}
   {{- end }}
+  {{- if .Values.runners.enabled }}
+  - {name: runners, containerPort: 8444}
+  {{- end }}
 startupProbe:
   httpGet: {path: /healthz, port: http}
   periodSeconds: 2

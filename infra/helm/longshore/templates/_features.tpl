@@ -17,12 +17,16 @@
 {{- if eq (include "longshore.rewrite" .) "admission" }}true{{ end -}}
 {{- end }}
 
+{{- define "longshore.tls" -}}
+{{- if or (include "longshore.admission" .) .Values.runners.enabled }}true{{ end -}}
+{{- end }}
+
 {{- define "longshore.certManager" -}}
-{{- if and (include "longshore.admission" .) .Values.webhook.certManager.enabled }}true{{ end -}}
+{{- if and (include "longshore.tls" .) .Values.webhook.certManager.enabled }}true{{ end -}}
 {{- end }}
 
 {{- define "longshore.ownCertificate" -}}
-{{- if and (include "longshore.admission" .) (not .Values.webhook.certManager.enabled) }}true{{ end -}}
+{{- if and (include "longshore.tls" .) (not .Values.webhook.certManager.enabled) }}true{{ end -}}
 {{- end }}
 
 {{- define "longshore.exportVolume" -}}

@@ -39,3 +39,29 @@ kind: ServiceAccount
 name: {{ include "longshore.name" . }}
 namespace: {{ .Release.Namespace | quote }}
 {{- end }}
+
+{{/* As a JSON list: where the scheduler may make pods. */}}
+{{- define "longshore.poolNamespaces" -}}
+{{- prepend (.Values.runners.enabled | ternary (.Values.runners.namespaces | default list) list) .Release.Namespace | uniq | toJson -}}
+{{- end }}
+
+{{/* Takes the root, a name, a namespace and rules: a Role, bound to the scheduler. */}}
+{{- define "longshore.grant" -}}
+{{- $root := index . 0 }}
+{{- range $kind := list "Role" "RoleBinding" }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: {{ $kind }}
+metadata:
+  name: {{ index $ 1 | quote }}
+  namespace: {{ index $ 2 | quote }}
+  labels: {{- include "longshore.labels" $root | nindent 4 }}
+{{- if eq $kind "Role" }}
+rules: {{- toYaml (index $ 3) | nindent 2 }}
+{{- else }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: {{ index $ 1 | quote }}}
+subjects:
+  - {{ include "longshore.subject" $root | indent 4 | trim }}
+{{- end }}
+{{- end }}
+{{- end }}

@@ -11,3 +11,6 @@ spec:
     {{- if include "longshore.admission" . }}
     - {name: webhook, port: 443, targetPort: webhook}
     {{- end }}
+    {{- if .Values.runners.enabled }}
+    - {name: runners, port: 8444, targetPort: runners}
+    {{- end }}

@@ -90,6 +90,21 @@ fn needed(run: &Run, own_namespace: &str) -> Vec<Permission> {
             None,
         );
     }
+    if let Some(url) = &run.pools.runner_url {
+        let places: Vec<_> = run.pools.places(own_namespace).into_iter().map(Some).collect();
+        need(READ, &["runnerpools.longshore.io"], &places, None);
+        need(&["update"], &["runnerpools.longshore.io/status"], &places, None);
+        need(
+            &["get", "list", "watch", "create", "patch", "delete"],
+            &["pods", "deployments.apps"],
+            &places,
+            None,
+        );
+        need(&["get", "create", "patch"], &["secrets", "serviceaccounts"], &places, None);
+        if url.scheme() == "https" && run.serving.webhook_cert_dir.is_none() {
+            need(&["list", "watch", "update"], &["secrets"], &own, Some(&tls));
+        }
+    }
     let follows = !run.following.no_follow;
     if follows || run.is_admission() {
         need(KEEP, &["imagepins.longshore.io"], &selected, None);

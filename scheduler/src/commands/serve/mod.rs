@@ -7,7 +7,6 @@ mod routes;
 
 use std::{net::SocketAddr, path::Path};
 
-use axum::serve::ListenerExt;
 use base64::{Engine, engine::general_purpose::STANDARD};
 use hosts::Hosts;
 use longshore_oci::text;
@@ -54,16 +53,8 @@ pub(crate) async fn serve(options: Serve) -> anyhow::Result<Outcome> {
     }
 
     let routes = Registry { layout, names, login }.routes();
-    let serving = async {
-        match identity {
-            Some(_) => axum::serve(tls::Listener::new(tcp, watch::channel(identity).1), routes).await,
-            None => {
-                axum::serve(tcp.tap_io(|stream| stream.set_nodelay(true).unwrap_or_default()), routes).await
-            }
-        }
-    };
     tokio::select! {
-        ended = serving => ended?,
+        () = tls::serve(tcp, identity.map(|identity| watch::channel(Some(identity)).1), routes) => {}
         () = stop => {}
     }
     Ok(Outcome::Done)

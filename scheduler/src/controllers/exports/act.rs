@@ -11,7 +11,7 @@ use longshore_cluster::{
     discovery::holdings,
 };
 use longshore_oci::layout::Seal;
-use longshore_tasks::{Completion, Delivery, Queue, Task, TaskStatus, export};
+use longshore_tasks::{Completion, Delivery, Failure, Phase, Queue, Task, TaskId, TaskStatus, export};
 use serde_json::json;
 
 use super::{
@@ -52,7 +52,15 @@ impl Controller<'_> {
             Job::Image { export, image, mut status, send } => {
                 if let Some(task) = status.task.as_mut().filter(|_| send) {
                     let save = self.settings.tenancy.save(export, image, &self.settings.copying);
-                    effects.letter = Some(self.address(export, export::Step::Save(save.into()), task).await);
+                    effects.letter = Some(
+                        self.address(
+                            export,
+                            self.pool_of(export).await,
+                            export::Step::Save(save.into()),
+                            task,
+                        )
+                        .await,
+                    );
                 }
                 let stored = self
                     .image_api
@@ -86,8 +94,10 @@ impl Controller<'_> {
             Step::Store(status) => Some(self.store(export, status).await?),
             Step::Send(mut status) => {
                 let chore = self.chore(export, status.stage, now);
+                status.runner_pool = self.pool_of(export).await;
                 if let Some(task) = &mut status.task {
-                    effects.letter = Some(self.address(export, chore, task).await);
+                    effects.letter =
+                        Some(self.address(export, status.runner_pool.clone(), chore, task).await);
                 }
                 Some(self.store(export, status).await?)
             }
@@ -102,13 +112,11 @@ impl Controller<'_> {
 
     fn chore(&self, export: &ClusterImageExport, stage: Stage, now: Timestamp) -> export::Step {
         let failure = |image: &ClusterImage| {
-            let status = image.status.as_ref().filter(|status| status.progress == ImageProgress::Failed)?;
-            Some(
-                self.settings
-                    .tenancy
-                    .save(export, image, &self.settings.copying)
-                    .record(status.error.clone()),
-            )
+            let status = image.status.clone().unwrap_or_default();
+            let is_saved = matches!(status.progress, ImageProgress::Completed | ImageProgress::Present);
+            let save =
+                (!is_saved).then(|| self.settings.tenancy.save(export, image, &self.settings.copying))?;
+            Some(save.record(status.error.or(Some("it was not saved within a day".into()))))
         };
         match stage {
             Stage::Claiming => export::Step::Claim,
@@ -125,18 +133,26 @@ impl Controller<'_> {
         }
     }
 
+    async fn pool_of(&self, export: &ClusterImageExport) -> Option<String> {
+        self.settings.tenancy.pool(export, &self.post.pools.routes().await)
+    }
+
     async fn address(
         &self,
         export: &ClusterImageExport,
+        pool: Option<String>,
         step: export::Step,
         task: &mut TaskStatus,
     ) -> Letter {
         task.queue = Queue::InProcess;
-        let work = self.settings.tenancy.permit(export, step);
+        let work = self.settings.tenancy.permit(export, pool.as_deref(), step);
         let work =
             work.map_err(|refusal| Completion::new(task.id.clone(), task.attempt, Some(refusal.into())))?;
-        task.queue = self.post.queue_for(&work).await;
-        Ok((task.queue, task.task(work)))
+        task.queue = match pool {
+            Some(pool) => Queue::Pool(pool),
+            None => self.post.queue_for(&work).await,
+        };
+        Ok((task.queue.clone(), task.task(work)))
     }
 
     /// If it is cut short, the next try adds to what it made.
@@ -165,6 +181,11 @@ impl Controller<'_> {
         let mut status = export.status.clone().unwrap_or_default();
         match &failure {
             Some(error) if error.kind == ErrorKind::Conflict => {}
+            Some(error) if error.kind == ErrorKind::Refused => {
+                let (task, error) =
+                    (TaskStatus::new(TaskId::new("", now)), Some(Failure::retryable(error.to_string())));
+                status.task = Some(TaskStatus { phase: Phase::Failed, error, ..task });
+            }
             Some(error) => {
                 status.conclude((false, "NotListed", error.to_string()), export.metadata.generation, now)
             }

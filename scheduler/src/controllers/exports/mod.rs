@@ -18,7 +18,7 @@ use longshore_cluster::{
     api::{ErrorKind, Live, Records},
     crd::{ClusterImage, ClusterImageExport, ClusterImageStatus, Stage},
 };
-use longshore_tasks::{Delivery, Phase, Retries};
+use longshore_tasks::{Delivery, Phase, Queue, Retries, TaskStatus};
 use mail::Mail;
 use step::Step;
 pub(crate) use tenancy::{Allotment, Tenancy};
@@ -165,10 +165,11 @@ impl<'a> Controller<'a> {
             Some(self.mail.get(&subject).unwrap_or(&blank)).filter(|_| !self.pauses.contains_key(&subject))
         };
         let saving: Vec<_> = self.exports.records.values().filter(|export| is_saving(export)).collect();
-        let mut room = copying
-            .registries
-            .concurrency()
-            .saturating_sub(saving.iter().map(|export| running(&self.images_of(export))).sum());
+        // A pool has a bound of its own.
+        let is_ours = |task: &TaskStatus| !matches!(task.queue, Queue::Pool(_));
+        let ours =
+            saving.iter().map(|export| running(&self.images_of(export)).filter(|task| is_ours(task)).count());
+        let mut room = copying.registries.concurrency().saturating_sub(ours.sum());
 
         for export in self.exports.records.values() {
             let (family, images) = (self.family_of(export), self.images_of(export));
@@ -192,8 +193,8 @@ impl<'a> Controller<'a> {
         }
         for export in saving {
             let images = self.images_of(export);
-            let mut own_room =
-                usize::from(export.spec.max_concurrent_jobs.unwrap_or(JOBS)).saturating_sub(running(&images));
+            let mut own_room = usize::from(export.spec.max_concurrent_jobs.unwrap_or(JOBS))
+                .saturating_sub(running(&images).count());
             for (image, mail) in
                 images.into_iter().filter_map(|image| Some((image, mail(Subject::image(image))?)))
             {
@@ -255,10 +256,9 @@ fn is_saving(export: &ClusterImageExport) -> bool {
         && export.status.as_ref().is_some_and(|status| status.stage == Stage::Saving)
 }
 
-fn running(images: &[&ClusterImage]) -> usize {
+fn running<'a>(images: &[&'a ClusterImage]) -> impl Iterator<Item = &'a TaskStatus> {
     images
         .iter()
         .filter_map(|image| image.status.as_ref()?.task.as_ref())
         .filter(|task| task.phase == Phase::Running)
-        .count()
 }

@@ -25,7 +25,12 @@ pub(super) fn fate(
     let schedule = family.iter().copied().find(|schedule| schedule.owns(export));
     let is_sibling = |other: &ClusterImageExport| match schedule {
         Some(schedule) => schedule.owns(other),
-        None => is_one_off(export) && is_one_off(other) && other.spec.has_base_of(&export.spec),
+        None => {
+            is_one_off(export)
+                && is_one_off(other)
+                && other.spec.has_base_of(&export.spec)
+                && scope(other) == scope(export)
+        }
     };
     let mut newer: Vec<_> = (family.iter().copied())
         .filter(|other| is_sibling(other) && birth(other) > birth(export))
@@ -41,6 +46,10 @@ pub(super) fn fate(
     };
     let (limit, field) = match status.progress {
         ExportProgress::Completed => {
+            (retention.map(|keep| keep.max_successful.unwrap_or(KEEP_COMPLETED)), "maxSuccessful")
+        }
+        // One stale image fails every export, and must not cut a week of them to one.
+        _ if status.usable_images() > 0 && retention.is_some_and(|keep| keep.max_failed.is_none()) => {
             (retention.map(|keep| keep.max_successful.unwrap_or(KEEP_COMPLETED)), "maxSuccessful")
         }
         _ => (retention.map(|keep| keep.max_failed.unwrap_or(KEEP_FAILED)), "maxFailed"),
@@ -71,8 +80,13 @@ fn finished(export: &ClusterImageExport) -> Option<&ExportStatus> {
 }
 
 /// An export whose schedule is gone, or not yet seen, is not for another's retention to prune.
-fn is_one_off(export: &ClusterImageExport) -> bool {
+pub(super) fn is_one_off(export: &ClusterImageExport) -> bool {
     !export.labels().contains_key(super::schedule::LABEL)
+}
+
+/// Exports that look elsewhere hold other images.
+fn scope(ClusterImageExport { spec, .. }: &ClusterImageExport) -> [&Vec<String>; 4] {
+    [&spec.namespaces, &spec.excluded_namespaces, &spec.includes, &spec.excludes]
 }
 
 fn birth(export: &ClusterImageExport) -> (Option<Timestamp>, Option<&String>) {

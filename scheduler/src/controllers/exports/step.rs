@@ -12,6 +12,7 @@ use longshore_tasks::{Output, Phase, Retries, TaskId, TaskStatus};
 use super::{
     Subject,
     mail::{self, Mail},
+    prune,
 };
 
 pub(super) const FINALIZER: &str = "longshore.io/stored-data";
@@ -20,6 +21,8 @@ const CHORE_TIMEOUT: SignedDuration = SignedDuration::from_mins(15);
 /// Time enough for a Secret that is applied along with the export to arrive.
 const CLAIM_ATTEMPTS: u32 = 6;
 const FIRST_BACKOFF: SignedDuration = SignedDuration::from_secs(2);
+/// For saving, and as long again for sealing. A schedule waits for its export, which so must end.
+const PATIENCE: SignedDuration = SignedDuration::from_hours(24);
 const AFTER_REFUSAL: SignedDuration = SignedDuration::from_mins(1);
 
 #[derive(Debug, PartialEq)]
@@ -69,6 +72,7 @@ pub(super) fn next(
     if status.stage == Stage::Claiming
         && status.is_finished()
         && !deleted
+        && prune::is_one_off(export)
         && status.observed_generation != export.metadata.generation
     {
         status = ExportStatus::default();
@@ -76,6 +80,8 @@ pub(super) fn next(
     let attempts = if status.stage == Stage::Claiming { CLAIM_ATTEMPTS } else { u32::MAX };
     let retries = Retries { attempts, backoff: FIRST_BACKOFF, slow: AFTER_REFUSAL };
     let output = status.task.as_mut().and_then(|task| mail.apply(task, &retries, now));
+    let age =
+        status.ready().map_or(SignedDuration::ZERO, |ready| now.duration_since(ready.last_transition_time.0));
     let enter = |status: &mut ExportStatus, stage, has_task: bool| {
         let task = || TaskStatus::new(TaskId::new(&Subject::export(export).to_string(), now));
         (status.stage, status.task) = (stage, has_task.then(task));
@@ -86,10 +92,14 @@ pub(super) fn next(
         (Stage::CleaningUp, _) => persist(&mut status, export, now),
         // Whether there is anything to delete is known once the claim has ended.
         (Stage::Claiming, Some(Phase::Running)) => {}
-        (Stage::Claiming, phase) if deleted && phase != Some(Phase::Done) => return Step::Release,
+        (Stage::Claiming, None | Some(Phase::Retrying | Phase::Failed)) if deleted => return Step::Release,
         _ if deleted => enter(&mut status, Stage::CleaningUp, true),
         _ if status.is_finished() => {}
-        (Stage::Claiming | Stage::Sealing, Some(Phase::Failed)) => {
+        (Stage::Sealing, Some(Phase::Failed | Phase::Retrying)) if age < PATIENCE * 2 => {
+            persist(&mut status, export, now)
+        }
+        (Stage::Claiming | Stage::Listing | Stage::Sealing, Some(Phase::Failed))
+        | (Stage::Sealing, Some(Phase::Retrying)) => {
             (status.progress, status.completed_at) = (ExportProgress::Failed, Some(now));
         }
         (Stage::Claiming, Some(Phase::Done)) => enter(&mut status, Stage::Listing, false),
@@ -101,16 +111,23 @@ pub(super) fn next(
             enter(&mut status, stage, true)
         }
         (Stage::Listing, _) => return Step::List,
-        (Stage::Saving, _) if count(&mut status, images) => enter(&mut status, Stage::Sealing, true),
+        (Stage::Saving, _) if count(&mut status, images) || age >= PATIENCE => {
+            enter(&mut status, Stage::Sealing, true)
+        }
         _ => {}
     }
-    let send = status.task.as_mut().is_some_and(|task| mail::start(task, CHORE_TIMEOUT, &retries, now));
+    let is_over = status.is_finished() && status.stage != Stage::CleaningUp;
+    let send = status
+        .task
+        .as_mut()
+        .filter(|_| !is_over)
+        .is_some_and(|task| mail::start(task, CHORE_TIMEOUT, &retries, now));
     status.location = export.location().ok().map(|location| location.to_string());
     status.conclude(verdict(&status), export.metadata.generation, now);
     if send { Step::Send(status) } else { Step::store(export, status) }
 }
 
-/// A clean-up is never given up, and an edit may have mended it.
+/// Even a refusal is tried again, and at once after an edit, which may have mended it.
 fn persist(status: &mut ExportStatus, export: &ClusterImageExport, now: Timestamp) {
     if let Some(task) =
         status.task.as_mut().filter(|task| matches!(task.phase, Phase::Failed | Phase::Retrying))
@@ -140,6 +157,7 @@ fn count(status: &mut ExportStatus, images: &[&ClusterImage]) -> bool {
 
 /// What was found in the folder overrules what workers said.
 fn finish(status: &mut ExportStatus, summary: &Summary, now: Timestamp) {
+    status.completed_images = status.total_images;
     status.failed_images = summary.failed.max(status.total_images.saturating_sub(summary.saved));
     status.progress =
         if status.failed_images == 0 { ExportProgress::Completed } else { ExportProgress::Failed };
@@ -154,7 +172,9 @@ fn verdict(status: &ExportStatus) -> (bool, &'static str, String) {
             "CleanUpFailed",
             format!("{error}. If the storage is gone for good, set deletionPolicy to Retain"),
         ),
-        (Stage::Claiming, Some(error)) if status.is_finished() => ("NotStarted", error.clone()),
+        (Stage::Claiming | Stage::Listing, Some(error)) if status.is_finished() => {
+            ("NotStarted", format!("{error}. Then delete this export, and apply it again"))
+        }
         (_, Some(error)) if status.is_finished() => ("NotSealed", error.clone()),
         (_, Some(error)) => ("Retrying", error.clone()),
         (Stage::Claiming | Stage::Listing, _) => {

@@ -5,16 +5,16 @@ use std::{collections::BTreeMap, str::FromStr};
 
 use kube::ResourceExt;
 use longshore_cluster::{
-    crd::{ClusterImage, ClusterImageExport},
+    crd::{ClusterImage, ClusterImageExport, Stage, StorageTarget},
     discovery::Holding,
 };
 use longshore_oci::{Error, ErrorKind, Prefix, Reference, storage::Location};
 use longshore_tasks::{
-    PullSecret, Work,
+    Phase, PullSecret, Work,
     export::{Export, Save, Step},
 };
 
-use crate::cli::Copying;
+use crate::{cli::Copying, pools::Routes};
 
 const MAX_WARNINGS: usize = 20;
 
@@ -65,10 +65,42 @@ impl Tenancy {
         export.spec.looks_in(namespace) && self.tenant(export).is_none_or(|own| own == namespace)
     }
 
-    /// Checked for every task, since the export and the operator's settings can both change.
-    pub(super) fn permit(&self, export: &ClusterImageExport, step: Step) -> Result<Work, Error> {
+    /// The pool that does all of its work, if one does. A folder stays with whoever claimed it.
+    pub(super) fn pool(&self, export: &ClusterImageExport, routes: &Routes) -> Option<String> {
+        let status = export.status.as_ref().filter(|status| {
+            status.stage != Stage::Claiming
+                || status.task.as_ref().is_some_and(|task| task.phase == Phase::Done)
+        });
+        let earlier = status.and_then(|status| status.runner_pool.clone());
+        if let Some(name) = &export.spec.runner_pool {
+            let [own, shared] = [&export.namespace().unwrap_or_default(), &self.home]
+                .map(|namespace| format!("{namespace}/{name}"));
+            return Some(if routes.has(&own) || !routes.has(&shared) || earlier.as_ref() == Some(&own) {
+                own
+            } else {
+                shared
+            });
+        }
+        let is_new_folder = status.is_none() && export.spec.storage.target == StorageTarget::File;
+        earlier.or(routes.for_folders().filter(|_| is_new_folder).map(Into::into))
+    }
+
+    /// Checked for every task, since the export and the operator's settings can both change. A pool
+    /// in a tenant's own namespace has only what is the tenant's.
+    pub(super) fn permit(
+        &self,
+        export: &ClusterImageExport,
+        pool: Option<&str>,
+        mut step: Step,
+    ) -> Result<Work, Error> {
         let (to, access) = (export.location()?, export.access()?);
-        if let Some(namespace) = self.tenant(export).filter(|_| access.keys.is_none()) {
+        let in_own_pool = pool
+            .and_then(|pool| pool.split_once('/'))
+            .is_some_and(|(namespace, _)| Some(namespace) == self.tenant(export));
+        if let Step::Save(save) = &mut step {
+            save.own_logins |= in_own_pool;
+        }
+        if let Some(namespace) = self.tenant(export).filter(|_| access.keys.is_none() && !in_own_pool) {
             let allotted = self
                 .allotments
                 .iter()
@@ -102,11 +134,14 @@ impl Tenancy {
         let namespace = export.namespace().unwrap_or_default();
         let named = export.spec.image_pull_secrets.iter().map(|secret| secret.name.clone());
         save.pull_secrets.extend(named.map(|name| PullSecret::Secret { namespace: namespace.clone(), name }));
+        match &self.mirror {
+            Some(mirror) if !save.used_by.is_empty() => save = save.through(mirror),
+            None if self.tenant(export).is_none() => {}
+            _ => save.mirrors.clear(),
+        }
         if self.tenant(export).is_some() {
-            let in_mirror =
-                |repository: &_| self.mirror.as_ref().is_some_and(|mirror| mirror.contains(repository));
-            save.mirrors.retain(in_mirror);
-            save.own_logins = in_mirror(save.source.repository());
+            save.own_logins =
+                self.mirror.as_ref().is_some_and(|mirror| mirror.contains(save.source.repository()));
             save.pull_secrets.retain(|secret| match secret {
                 PullSecret::Secret { namespace: theirs, .. }
                 | PullSecret::ServiceAccount { namespace: theirs, .. } => *theirs == namespace,
@@ -147,10 +182,8 @@ impl Tenancy {
         }
         in_use.retain(|image, _| spec.admits(image));
         in_use.extend(added);
-        for (image, holding) in in_use.iter_mut().filter(|(_, holding)| !holding.used_by.is_empty()) {
-            let mirror = self.mirror.as_ref().filter(|mirror| !mirror.contains(image.repository()));
-            let copy = mirror.map(|mirror| mirror.repository(image.repository()));
-            holding.mirrors.extend(copy.filter(|copy| !holding.mirrors.contains(copy)));
+        if in_use.is_empty() {
+            warnings.push("no image is selected; check namespaces, includes and excludes".into());
         }
         warnings.truncate(MAX_WARNINGS);
         (in_use, warnings.iter().map(|warning| longshore_oci::text::printable(warning)).collect())

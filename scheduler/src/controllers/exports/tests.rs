@@ -61,7 +61,8 @@ fn pruned(mut spec: Value, counts: &[(u32, u32)]) -> String {
 fn retention_keeps_so_many_of_each_outcome() {
     let all = [(9, 0), (8, 1), (9, 0), (8, 1), (9, 0), (9, 0)];
     assert_eq!(pruned(json!({}), &all), "");
-    assert_eq!(pruned(json!({"retention": {}}), &all), "01");
+    assert_eq!(pruned(json!({"retention": {}}), &all), "0");
+    assert_eq!(pruned(json!({"retention": {"maxFailed": 1}}), &all), "01");
     assert_eq!(pruned(json!({"retention": {"maxSuccessful": 0, "maxFailed": 0}}), &all), "01234");
 }
 
@@ -90,6 +91,8 @@ fn one_off_exports_prune_their_own_kind_in_their_own_place_unless_it_is_being_re
     let reading = ExportStatus { previous: Some("2".into()), ..ExportStatus::default() };
     family.push(ClusterImageExport { status: Some(reading), ..export("new", json!({})) });
     assert_eq!(doomed(&family, START), "1");
+    family[1].spec.namespaces.push("other".into());
+    assert_eq!(doomed(&family, START), "");
 
     let lone = series(None, &json!({"ttlDaysAfterFinished": 2}), &[(9, 0)]);
     assert_eq!([doomed(&lone, day(1)), doomed(&lone, day(2))], ["", "0"]);
@@ -151,6 +154,17 @@ fn only_what_was_claimed_is_cleaned_up_and_that_is_never_given_up() {
     assert_eq!(attempt(&mut claimed, None, day(20)), Step::Release);
 }
 
+#[test]
+fn images_that_never_end_hold_up_the_seal_for_a_day() {
+    let (mut stuck, mut status) =
+        (export("a", json!({})), ExportStatus { stage: Stage::Saving, ..ExportStatus::default() });
+    status.conclude((false, "Saving", String::new()), None, START);
+    stuck.status = Some(status);
+    let image = stuck.image("nginx".parse().unwrap(), Holding::default());
+    let is_sealed = |now| matches!(step::next(&stuck, &[&image], &Mail::default(), now), Step::Send(_));
+    assert_eq!([is_sealed(START), is_sealed(day(1))], [false, true]);
+}
+
 fn tenancy() -> Tenancy {
     let allotments =
         ["s3://shared/{namespace}", "/backups/{namespace}"].map(|text| text.parse().unwrap()).into();
@@ -173,7 +187,7 @@ fn a_tenant_has_the_schedulers_access_only_where_it_was_allotted() {
         let storage = json!({"target": if s3.is_null() { "FILE" } else { "S3" }, "s3": s3});
         let export = export("a", json!({"basePath": base, "storage": storage}));
         assert_eq!(
-            tenancy().permit(&export, longshore_tasks::export::Step::Claim).is_ok(),
+            tenancy().permit(&export, None, longshore_tasks::export::Step::Claim).is_ok(),
             allowed,
             "{base} {storage}"
         );
@@ -188,12 +202,12 @@ fn a_tenants_own_cluster_image_borrows_no_login() {
         unreachable!()
     };
     let secret = |namespace| json!({"kind": "Secret", "namespace": namespace, "name": "login"});
-    let holding = json!({"mirrors": ["m.io/mirror/a", "m.io/private"], "pullSecrets": [secret("team"), secret("longshore")]});
+    let holding = json!({"mirrors": ["m.io/mirror/a", "m.io/private"], "usedBy": [{}], "pullSecrets": [secret("team"), secret("longshore")]});
     let (export, holding) = (export("a", json!({})), serde_json::from_value::<Holding>(holding).unwrap());
     let save =
         json!(tenancy().save(&export, &export.image("private.io/a".parse().unwrap(), holding), &run.copying));
     assert_eq!(
         [&save["mirrors"], &save["pullSecrets"], &save["ownLogins"]],
-        [&json!(["m.io/mirror/a"]), &json!([secret("team")]), &json!(false)]
+        [&json!(["m.io/mirror/private.io/a"]), &json!([secret("team")]), &json!(false)]
     );
 }

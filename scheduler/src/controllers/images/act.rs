@@ -124,11 +124,11 @@ impl Controller {
             }
             (Step::Send(MirroredImageStatus { task: Some(task), .. }), Some(work)) => {
                 (memory.sent, memory.current) = (true, Look::at(&work, now));
-                self.outbox.push((task.queue, task.task(Work::Replicate(work))));
+                self.outbox.push((task.queue.clone(), task.task(Work::Replicate(work))));
             }
             (Step::Absorb(status), _) => {
                 let informative = match memory.arrivals.pop_front() {
-                    Some(Arrival::Probe(found, queue)) => settles(&found, queue),
+                    Some(Arrival::Probe(found, queue)) => settles(&found, &queue),
                     Some(Arrival::Task(Delivery { notice, receipt })) => {
                         self.receipts.extend(receipt);
                         if let (Notice::Completion(completion), Some(_)) = (&notice, &status) {

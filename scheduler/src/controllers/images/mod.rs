@@ -17,7 +17,7 @@ use longshore_cluster::{
     plan::{Knowledge, Need},
 };
 use longshore_oci::{Prefix, Reference};
-use longshore_tasks::{Delivery, Notice, Queue, Retries, Task};
+use longshore_tasks::{Delivery, Notice, Phase, Queue, Retries, Task};
 use step::{Arrival, Memory, Rules, Step};
 use tokio::{sync::watch, task::JoinSet};
 
@@ -25,6 +25,7 @@ use super::{Needs, Post, cache::Cache, post::Inbox};
 use crate::{
     cli::Copying,
     daemon::{METRICS, State},
+    pools::Routes,
 };
 
 const WRITES_AT_ONCE: usize = 16;
@@ -47,6 +48,7 @@ pub(crate) struct Controller {
     settings: Settings,
     state: watch::Receiver<State>,
     started: Timestamp,
+    routes: Routes,
     cache: Cache<MirroredImage>,
     wanted: BTreeMap<String, (Reference, Need)>,
     memories: BTreeMap<String, Memory>,
@@ -73,6 +75,7 @@ impl Controller {
             settings,
             state,
             started: Timestamp::now(),
+            routes: Routes::default(),
             cache,
             wanted,
             memories,
@@ -90,6 +93,8 @@ impl Controller {
         facts: watch::Sender<Knowledge>,
     ) {
         let mut events = self.records.watch().ready_chunks(1024);
+        let mut routes = self.post.pools.follow_routes();
+        self.routes = self.post.pools.routes().await;
         self.want(&needs.borrow_and_update());
         loop {
             let mut wake = Timestamp::now() + LONGEST_REST;
@@ -105,6 +110,7 @@ impl Controller {
                 Some(events) = events.next() => events.into_iter().for_each(|event| self.cache.take(event)),
                 Ok(()) = needs.changed() => self.want(&needs.borrow_and_update()),
                 Ok(()) = self.state.changed() => {}
+                Ok(()) = routes.changed() => self.reroute(routes.borrow_and_update().clone().unwrap_or_default()),
                 Some(delivery) = inbox.recv(), if has_room => self.arrive(Arrival::Task(delivery)),
                 Some(Ok(found)) = self.probes.join_next() => self.arrive(found),
                 () = tokio::time::sleep(rest) => {}
@@ -123,6 +129,21 @@ impl Controller {
             (MirroredImage::name_for(source), (source.clone(), need.clone()))
         };
         self.wanted = needs.iter().map(named).collect();
+    }
+
+    /// A pool that has come, gone or changed may succeed where the last try did not.
+    fn reroute(&mut self, routes: Routes) {
+        let is_unsettled = |record: &MirroredImage| {
+            record
+                .current_status()
+                .and_then(|status| status.task.as_ref())
+                .is_some_and(|task| task.phase != Phase::Done)
+        };
+        if std::mem::replace(&mut self.routes, routes) != self.routes {
+            for (name, _) in self.cache.records.iter().filter(|(_, record)| is_unsettled(record)) {
+                self.memories.entry(name.clone()).or_default().doubted = Timestamp::now();
+            }
+        }
     }
 
     fn arrive(&mut self, arrival: Arrival) {
@@ -182,6 +203,7 @@ impl Controller {
             refresh: *refresh,
             started: self.started,
             has_sqs: self.post.has_sqs(),
+            routes: &self.routes,
         };
         let (mut steps, mut wake, blank) =
             (Vec::new(), self.pauses.values().copied().min().unwrap_or(Timestamp::MAX), Memory::default());

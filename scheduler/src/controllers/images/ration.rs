@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::Timestamp;
 use longshore_oci::Host;
-use longshore_tasks::Phase;
+use longshore_tasks::{Phase, Queue, TaskStatus};
 
 use super::{Controller, step::Step};
 
@@ -48,22 +48,41 @@ impl Controller {
                     .any(|host| limited.contains_key(host))
         };
         let limit = self.settings.copying.registries.concurrency();
-        let running = self
-            .cache
-            .records
+        let tasks = self
+            .wanted
             .keys()
-            .filter(|name| phase(name) == Some(Phase::Running) && self.wanted.contains_key(*name));
-        let (mut tasks, mut probes) = (running.count()..limit, self.probes.len()..limit);
+            .filter_map(|name| self.cache.records.get(name)?.current_status()?.task.as_ref());
+        let (mut flying, mut held_back) = (BTreeMap::<_, usize>::new(), BTreeMap::<_, usize>::new());
+        tasks
+            .filter(|task| task.phase == Phase::Running)
+            .for_each(|task| *flying.entry(pool(task)).or_default() += 1);
+        // Each pool has a bound of its own, so that one with no runners holds up no other work.
+        let mut has_room = |pool: Option<String>| {
+            let limit =
+                pool.as_ref().and_then(|pool| self.routes.0.get(pool)).map_or(limit, |route| route.limit);
+            let flying = flying.entry(pool.clone()).or_default();
+            *flying += 1;
+            *held_back.entry(pool).or_default() += usize::from(*flying > limit);
+            *flying <= limit
+        };
+        let mut probes = self.probes.len()..limit;
         steps.sort_by_key(|(name, step)| (!urgent(name), *step == Step::Create));
         // They would all fail, use up their attempts, and then wait for the slow retry.
         let mirror_down = self.state.borrow().mirror_down.is_some();
         steps.retain(|(name, step)| match step {
             Step::Send(_) | Step::Probe if mirror_down => false,
-            Step::Send(_) => (urgent(name) || !held(name)) && tasks.next().is_some(),
+            Step::Send(status) => {
+                (urgent(name) || !held(name)) && has_room(status.task.as_ref().and_then(pool))
+            }
             Step::Probe => probes.next().is_some(),
             _ => true,
         });
+        self.post.pools.hold_back(|pool| held_back.get(&Some(pool.into())).copied().unwrap_or_default());
         steps.truncate(STEPS_PER_PASS);
         steps
     }
+}
+
+fn pool(task: &TaskStatus) -> Option<String> {
+    if let Queue::Pool(pool) = &task.queue { Some(pool.clone()) } else { None }
 }

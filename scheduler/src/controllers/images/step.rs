@@ -12,7 +12,7 @@ use longshore_tasks::{
     Completion, Delivery, Notice, Phase, Queue, Replicate, Retries, Signal, TaskId, TaskStatus,
 };
 
-use crate::controllers::beat;
+use crate::{controllers::beat, pools::Routes};
 
 pub(super) struct Rules<'a> {
     pub to: &'a Prefix,
@@ -23,6 +23,7 @@ pub(super) struct Rules<'a> {
     pub started: Timestamp,
     /// Whether there is an SQS queue to send to.
     pub has_sqs: bool,
+    pub routes: &'a Routes,
 }
 
 /// One try at finding out about an image, by a probe or a task.
@@ -113,11 +114,14 @@ pub(super) fn next(
             beat::after(memory.current.began.max(rules.started), &record.spec.source, rules.refresh);
         return at_rest(&status, need, memory, rules, refresh, now);
     };
-    if !rules.has_sqs {
-        task.queue = Queue::InProcess;
+    match &task.queue {
+        Queue::Sqs if !rules.has_sqs => task.queue = Queue::InProcess,
+        // The next probe finds it another queue.
+        Queue::Pool(pool) if !rules.routes.has(pool) => return Step::Store(conclude(status)),
+        _ => {}
     }
     let signal = match task.phase {
-        Phase::Running if !memory.sent && task.queue == Queue::InProcess => Signal::Lost,
+        Phase::Running if !memory.sent && task.queue != Queue::Sqs => Signal::Lost,
         Phase::Running => Signal::Tick,
         _ => Signal::Sent { deadline },
     };
@@ -132,10 +136,10 @@ pub(super) fn next(
     }
 }
 
-/// Whether a probe makes a task needless. A source that refused us may well answer a worker in
-/// AWS, which has logins and a network of its own.
-pub(super) fn settles(probe: &Completion, queue: Queue) -> bool {
-    probe.failure.is_none() && (queue == Queue::InProcess || probe.replica().source_error.is_none())
+/// Whether a probe makes a task needless. A source that refused us may well answer a worker
+/// elsewhere, which has logins and a network of its own.
+pub(super) fn settles(probe: &Completion, queue: &Queue) -> bool {
+    probe.failure.is_none() && (*queue == Queue::InProcess || probe.replica().source_error.is_none())
 }
 
 /// `None` for a notice that is stale.
@@ -147,7 +151,7 @@ fn absorb(
     now: Timestamp,
 ) -> Option<MirroredImageStatus> {
     match arrival {
-        Arrival::Probe(found, queue) if settles(found, *queue) => {
+        Arrival::Probe(found, queue) if settles(found, queue) => {
             status.replica = found.replica();
             status.task.take_if(|task| task.phase != Phase::Done);
         }
@@ -156,7 +160,7 @@ fn absorb(
             let whole = found.replica();
             status.replica.images.retain(|image| whole.find(&image.digest).is_some());
             let error = status.task.take().and_then(|task| task.error);
-            status.task = Some(TaskStatus { error, queue: *queue, ..TaskStatus::new(id) });
+            status.task = Some(TaskStatus { error, queue: queue.clone(), ..TaskStatus::new(id) });
         }
         Arrival::Task(Delivery { notice: Notice::Recheck(_), .. }) => return None,
         Arrival::Task(Delivery { notice: Notice::Extension(extension), .. }) => {
@@ -214,7 +218,15 @@ mod tests {
             MirroredImage::new("nginx", MirroredImageSpec { source: source.clone(), to: to.clone() });
         record.status = serde_json::from_value(status).unwrap();
         let retries = &Retries { attempts: 3, backoff: HOUR, slow: HOUR };
-        let rules = Rules { to: &to, retries, grace: HOUR, refresh: HOUR, started: NOW, has_sqs: true };
+        let rules = Rules {
+            to: &to,
+            retries,
+            grace: HOUR,
+            refresh: HOUR,
+            started: NOW,
+            has_sqs: true,
+            routes: &Routes::default(),
+        };
         next(Some(&record), need.map(|need| (source, need)).as_ref(), memory, &rules, NOW + HOUR, NOW)
     }
 

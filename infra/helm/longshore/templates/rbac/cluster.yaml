@@ -26,7 +26,7 @@ rules:
     resources: [validatingadmissionpolicies, validatingwebhookconfigurations]
     verbs: [list, watch]
   {{- end }}
-  {{- if include "longshore.ownCertificate" . }}
+  {{- if and (include "longshore.admission" .) (include "longshore.ownCertificate" .) }}
   - apiGroups: [admissionregistration.k8s.io]
     resources: [mutatingwebhookconfigurations]
     resourceNames: [{{ $name }}]

@@ -18,9 +18,9 @@ spec:
         has(request.userInfo.username) &&
         request.userInfo.username == "system:serviceaccount:{{ .Release.Namespace }}:{{ $name }}"
   validations:
-    - expression: request.dryRun || request.namespace == {{ .Release.Namespace | quote }}
+    - expression: request.dryRun || request.namespace in {{ include "longshore.poolNamespaces" . }}
       reason: Forbidden
-      message: outside its own namespace, Longshore may create a pod only as a dry run
+      message: outside its own namespace and its pools', Longshore may create a pod only as a dry run
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding

@@ -1,4 +1,4 @@
-//! The webhook's own certificates. A new one is trusted for a while before it is served, and the
+//! The scheduler's own certificates. A new one is trusted for a while before it is served, and the
 //! old one for long after, so a rotation fails no request.
 
 use std::collections::BTreeMap;
@@ -10,7 +10,7 @@ use rcgen::{
     BasicConstraints, CertificateParams, CertifiedIssuer, DnType, ExtendedKeyUsagePurpose, IsCa, KeyPair,
 };
 
-use crate::net::tls::{self, Identity};
+use super::tls::{self, Identity};
 
 const DAY: SignedDuration = SignedDuration::from_hours(24);
 const LIFETIME: SignedDuration = SignedDuration::from_hours(24 * 90);

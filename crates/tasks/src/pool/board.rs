@@ -1,0 +1,132 @@
+//! One pool's tasks and leases. Losing it loses nothing: the tasks are sent again, and their runners
+//! say what they hold.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use jiff::{SignedDuration, Timestamp};
+
+use super::{Attempt, MAX_TASKS, Report};
+use crate::{Completion, Failure, Task};
+
+/// A lease, or a runner, lapses after this much silence.
+const LEASE: SignedDuration = SignedDuration::from_secs(12);
+/// A task that kills its runners must come to an end.
+const MAX_LAPSES: u32 = 3;
+const MAX_RUNNERS: usize = 2048;
+
+#[derive(Default)]
+pub struct Board {
+    /// Oldest first. Whoever offers them bounds how many there are.
+    entries: Vec<Entry>,
+    seen: BTreeMap<String, Timestamp>,
+    /// Runners that get no new tasks.
+    pub draining: BTreeSet<String>,
+}
+
+struct Entry {
+    task: Task,
+    lease: Option<Lease>,
+    lapses: u32,
+}
+
+struct Lease {
+    runner: String,
+    process: String,
+    renewed: Timestamp,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Load {
+    pub waiting: usize,
+    pub leased: usize,
+    /// Those that have been heard from lately, by name.
+    pub runners: BTreeMap<String, Presence>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Presence {
+    pub tasks: usize,
+}
+
+impl Entry {
+    fn is_open_to(&self, report: &Report) -> bool {
+        self.lease
+            .as_ref()
+            .is_none_or(|lease| lease.runner == report.runner && lease.process == report.process)
+    }
+
+    fn grant(&mut self, Report { runner, process, .. }: &Report, now: Timestamp) {
+        self.lease = Some(Lease { runner: runner.clone(), process: process.clone(), renewed: now });
+    }
+}
+
+impl Board {
+    /// In place of any earlier attempt.
+    pub fn offer(&mut self, task: Task) {
+        self.entries.retain(|entry| entry.task.id != task.id);
+        self.entries.push(Entry { task, lease: None, lapses: 0 });
+    }
+
+    /// Renews what the runner holds, and returns what it no longer does.
+    pub fn renew(&mut self, report: &Report, now: Timestamp) -> Vec<Attempt> {
+        if self.seen.len() < MAX_RUNNERS || self.seen.contains_key(&report.runner) {
+            self.seen.insert(report.runner.clone(), now);
+        }
+        let mut revoked = Vec::new();
+        for held in report.holding.iter().take(MAX_TASKS) {
+            match self.entries.iter_mut().find(|entry| Attempt::from(&entry.task) == *held) {
+                Some(entry) if entry.is_open_to(report) => entry.grant(report, now),
+                Some(_) => revoked.push(held.clone()),
+                None => {}
+            }
+        }
+        revoked
+    }
+
+    pub fn lease(&mut self, report: &Report, now: Timestamp) -> Vec<Task> {
+        let room = if self.draining.contains(&report.runner) { 0 } else { report.room.min(MAX_TASKS) };
+        let free = self.entries.iter_mut().filter(|entry| entry.lease.is_none() && entry.task.deadline > now);
+        let grant = |entry: &mut Entry| {
+            entry.grant(report, now);
+            entry.task.clone()
+        };
+        free.take(room).map(grant).collect()
+    }
+
+    /// Whether the runner holds that attempt, which is then over.
+    pub fn complete(&mut self, report: &Report, completion: &Completion) -> bool {
+        let is_its_own = |entry: &Entry| {
+            (&entry.task.id, entry.task.attempt) == (&completion.id, completion.attempt)
+                && entry.lease.is_some()
+                && entry.is_open_to(report)
+        };
+        self.entries.iter().position(is_its_own).map(|place| self.entries.remove(place)).is_some()
+    }
+
+    /// Frees the tasks of silent runners, and returns a failure for each that has outlived too many.
+    pub fn tick(&mut self, now: Timestamp) -> Vec<Completion> {
+        self.seen.retain(|_, at| now < *at + LEASE);
+        self.entries.retain(|entry| entry.task.deadline > now);
+        for entry in &mut self.entries {
+            entry.lapses += u32::from(entry.lease.take_if(|lease| now >= lease.renewed + LEASE).is_some());
+        }
+        let cause = format!(
+            "{MAX_LAPSES} runners died while they held it; see their pool's Events, and its memory limit"
+        );
+        let fatal = self.entries.extract_if(.., |entry| entry.lapses >= MAX_LAPSES);
+        fatal.map(|entry| entry.task.complete(None, Some(Failure::retryable(&cause)))).collect()
+    }
+
+    /// For a pool that is gone.
+    pub fn abandon(self, cause: &str) -> Vec<Completion> {
+        self.entries.iter().map(|entry| entry.task.complete(None, Some(Failure::retryable(cause)))).collect()
+    }
+
+    pub fn load(&self) -> Load {
+        let mut runners: BTreeMap<_, _> =
+            self.seen.keys().map(|name| (name.clone(), Presence::default())).collect();
+        let leases: Vec<_> = self.entries.iter().filter_map(|entry| entry.lease.as_ref()).collect();
+        leases.iter().for_each(|lease| runners.entry(lease.runner.clone()).or_default().tasks += 1);
+        Load { waiting: self.entries.len() - leases.len(), leased: leases.len(), runners }
+    }
+}

@@ -1,0 +1,49 @@
+//! A runner's flags.
+
+use std::path::PathBuf;
+
+use clap::{Args, CommandFactory};
+use url::Url;
+
+use super::{Cli, Registries, Repositories, qualified_name, web_address};
+
+/// The scheduler sets these itself.
+const CONNECTION: [&str; 5] = ["scheduler", "scheduler-ca", "pool", "name", "token"];
+
+#[derive(Debug, Args)]
+#[command(
+    after_help = "Example, outside a pod:\n  LONGSHORE_TOKEN=… longshore runner --scheduler https://longshore.example.com:8444 \
+    --pool longshore/on-prem --name rack-1"
+)]
+pub(crate) struct Runner {
+    /// The scheduler's --runner-url
+    #[arg(long, value_name = "URL", value_parser = web_address)]
+    pub scheduler: Url,
+    /// Trust the authorities in this PEM file for the scheduler; it is read again after a failure
+    #[arg(long, value_name = "FILE")]
+    pub scheduler_ca: Option<PathBuf>,
+    /// The RunnerPool
+    #[arg(long, value_name = "NAMESPACE/NAME", value_parser = qualified_name)]
+    pub pool: String,
+    /// Its own name, which in a pod is the pod's
+    #[arg(long, value_name = "NAME")]
+    pub name: String,
+    /// The pool's token, from the Secret POOL-runner; best set by its variable
+    #[arg(long, value_name = "TEXT")]
+    pub token: String,
+    #[command(flatten)]
+    pub registries: Registries,
+    #[command(flatten)]
+    pub repositories: Repositories,
+}
+
+impl Runner {
+    /// Whether a pool's vars may set the flag of that name.
+    pub(crate) fn has_setting(name: &str) -> bool {
+        let root = Cli::command();
+        let own = root.find_subcommand("runner").into_iter().flat_map(|command| command.get_arguments());
+        own.chain(root.get_arguments()).any(|flag| flag.get_long() == Some(name))
+            && name != "config"
+            && !CONNECTION.contains(&name)
+    }
+}
