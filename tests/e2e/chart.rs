@@ -52,6 +52,7 @@ fn every_value_becomes_a_setting_that_the_binary_takes() {
         "monitoring": {"serviceMonitor": {"enabled": true}, "rules": {"enabled": true}, "dashboard": {"enabled": true}},
         "follow": {"enabled": true, "annotations": ["other/every"], "pullSecrets": true, "notifySecret": "slack"},
         "runners": {"enabled": true, "namespaces": ["a"], "secrets": ["b/c"], "image": "d"},
+        "blueprints": {"enabled": true, "kinds": ["as.example.com"]},
         "log": {"format": "ecs"},
     });
     let rendered = helm(&format!("template longshore {CHART} -f -"), &values.to_string()).exits(0).stdout;

@@ -16,6 +16,7 @@ macro_rules! needs_node {
 mod admission;
 mod auth;
 mod aws;
+mod blueprints;
 mod chart;
 mod cli;
 mod copy;

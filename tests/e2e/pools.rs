@@ -220,10 +220,7 @@ fn refuses_strangers(site: &Site, elsewhere: &Namespace) {
     home.apply(&site.pool("other", json!({"tasks": {"kinds": []}})));
     home.kubectl("wait runnerpool other --for condition=Ready --timeout 120s");
     home.kubectl("apply --dry-run=server -f ../examples/runner-pool.yaml");
-    let field = |pool: &str, key: &str| {
-        let encoded = home.get(&format!("secret {pool}-runner"))["data"][key].take();
-        run(Command::new("base64").arg("-d"), encoded.as_str().unwrap()).stdout
-    };
+    let field = |pool: &str, key| home.secret(&format!("{pool}-runner"), key);
     fs::write(files.path().join("ca"), field("near", "scheduler-ca.crt")).unwrap();
     let leader = home.kubectl(&format!("get pod {} -o jsonpath={{.status.podIP}}", site.release.leader()));
     let post = |token: &str, route: &str, body: &str| {

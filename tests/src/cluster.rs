@@ -7,6 +7,7 @@ use std::{
     process::Command,
 };
 
+use base64::{Engine, engine::general_purpose::STANDARD};
 use serde_json::{Value, json};
 
 use crate::{Output, eventually, run};
@@ -30,7 +31,7 @@ pub fn hosts_dir() -> String {
 }
 
 /// Lets the node pull from `host`: by TLS if it has an authority, and else by plain HTTP.
-pub(crate) fn tell_node_of(host: &str, authority: Option<PathBuf>) {
+pub fn tell_node_of(host: &str, authority: Option<PathBuf>) {
     let folder = format!("{}/{host}", hosts_dir());
     let table = match authority {
         Some(file) => format!("[host.'https://{host}']\nca = '{}'", file.display()),
@@ -133,6 +134,12 @@ impl Namespace {
     #[track_caller]
     pub fn get(&self, what: &str) -> Value {
         self.try_kubectl(&format!("get {what} -o json")).exits(0).json()
+    }
+
+    /// One value of a Secret.
+    pub fn secret(&self, name: &str, key: &str) -> String {
+        let encoded = self.get(&format!("secret {name}"))["data"][key].take();
+        String::from_utf8(STANDARD.decode(encoded.as_str().unwrap_or_default()).unwrap()).unwrap()
     }
 
     /// The image of an object's first container.

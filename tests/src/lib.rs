@@ -23,7 +23,7 @@ use std::{
 
 pub use admission::Registration;
 pub use chart::{CHART, Release};
-pub use cluster::{Namespace, has_node, helm, hosts_dir, kubectl, pod_spec};
+pub use cluster::{Namespace, has_node, helm, hosts_dir, kubectl, pod_spec, tell_node_of};
 pub use image::{Image, PLATFORM, digest, noise};
 pub use inbox::Inbox;
 pub use longshore::{Longshore, Running, Scheduler, longshore};

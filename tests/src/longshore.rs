@@ -125,6 +125,7 @@ impl Scheduler {
             };
             names().lines().map(release).count() == 0
         });
+        kubectl("delete blueprints --all", "");
         Self { running: None, _turn: Some(turn) }
     }
 

@@ -20,7 +20,16 @@ pub struct Minio {
 
 impl Minio {
     pub fn start() -> Self {
-        let (folder, address) = (TempDir::new().unwrap(), format!("127.0.0.1:{}", free_port()));
+        Self::at("127.0.0.1")
+    }
+
+    /// Where pods reach it.
+    pub fn on_node() -> Self {
+        Self::at(&crate::cluster::node_address())
+    }
+
+    fn at(host: &str) -> Self {
+        let (folder, address) = (TempDir::new().unwrap(), format!("{host}:{}", free_port()));
         let mut server = Command::new("minio");
         server
             .args(["server", "--quiet", "--address", &address])

@@ -9,4 +9,4 @@ mod snapshot;
 mod workload;
 
 pub use snapshot::{Scope, Selector, Snapshot, Subject};
-pub use workload::{Kind, Strategy, WorkloadId};
+pub use workload::{Kind, Strategy, WorkloadId, keep_moved_images};

@@ -73,6 +73,14 @@ runners:
   # Empty means the scheduler's own.
   image: ""
 
+# Blueprints, which give each object of a custom kind its own resources.
+blueprints:
+  # Off by default: the scheduler can then read and write Secrets, ConfigMaps, Services, Deployments
+  # and StatefulSets in the namespaces that it watches.
+  enabled: false
+  # The only kinds that it may watch, as in exportservers.examples.longshore.io.
+  kinds: []
+
 registries:
   # An existing kubernetes.io/dockerconfigjson Secret, with logins for the mirror and the sources.
   credentialsSecret: ""

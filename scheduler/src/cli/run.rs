@@ -44,6 +44,9 @@ pub(crate) struct Run {
     /// How long they then stay there; it doubles each time
     #[arg(long, value_name = "DURATION", default_value = "1h", value_parser = duration)]
     fallback_hold: SignedDuration,
+    /// Leave Blueprints alone
+    #[arg(long)]
+    pub no_blueprints: bool,
     #[command(flatten)]
     pub following: Following,
     #[command(flatten)]

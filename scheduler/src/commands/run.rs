@@ -18,7 +18,7 @@ use tokio::{sync::watch, task::JoinSet};
 
 use crate::{
     cli::Run,
-    controllers::{Post, exports, images, pools, tags, workloads},
+    controllers::{Post, blueprints, exports, images, pools, tags, workloads},
     daemon::{Election, METRICS, Notifier, Probes, State, Window},
     exit::{Outcome, asked_to_stop},
     net::{self, keeper, tls},
@@ -188,16 +188,17 @@ impl<'a> Replica<'a> {
                 .run(about_images, needs.1, facts.0)
                 .await;
         };
+        let tenancy = exports::Tenancy {
+            home: self.cluster.namespace().into(),
+            watched: namespaces.clone(),
+            allotments: options.exporting.tenant_exports.clone(),
+            mirror: options.to.clone(),
+        };
+        let places = tenancy.places();
         let exports = async {
             if options.exporting.no_exports {
                 return drop(about_exports);
             }
-            let tenancy = exports::Tenancy {
-                home: self.cluster.namespace().into(),
-                watched: namespaces.clone(),
-                allotments: options.exporting.tenant_exports.clone(),
-                mirror: options.to.clone(),
-            };
             let settings = exports::Settings { tenancy, retries, copying: options.copying.clone() };
             exports::Controller::new(live, &post, settings, self.state.subscribe()).run(about_exports).await;
         };
@@ -207,11 +208,23 @@ impl<'a> Replica<'a> {
                 pools::Controller::new(&self.cluster, &exchange, identity.clone(), options).run().await;
             }
         };
+        let blueprints = async {
+            if !options.no_blueprints {
+                blueprints::Controller::new(
+                    &self.cluster,
+                    &options.serving.instance,
+                    places,
+                    self.state.subscribe(),
+                )
+                .run()
+                .await;
+            }
+        };
         let gate = Gate::new(policy.clone(), options.moving.limits(), Timestamp::MIN);
         let links =
             workloads::Links { needs: needs.0, facts: facts.1, watches: watches.0, sightings: sightings.1 };
         tokio::select! {
-            _ = async { tokio::join!(sorting, images, exports, pools) } => {}
+            _ = async { tokio::join!(sorting, images, exports, pools, blueprints) } => {}
             () = tags::run(executor, watches.1, sightings.0, &self.election.checks) => {}
             () = workloads::Controller { live, policy, executor, state: &self.state, notifier }.run(gate, links) => {}
         }

@@ -1,8 +1,10 @@
 //! The scheduler's controllers. `workloads` says which images are needed and which tags are
 //! followed. `images` gets them into the mirror and `tags` watches them, and each says what it
-//! found. `workloads` then moves and cycles what it can. `exports` makes backups, and `pools` keeps runners.
+//! found. `workloads` then moves and cycles what it can. `exports` makes backups, `pools` keeps
+//! runners, and `blueprints` stamps out resources.
 
 mod beat;
+pub(crate) mod blueprints;
 mod cache;
 pub(crate) mod exports;
 pub(crate) mod images;
@@ -13,9 +15,25 @@ pub(crate) mod workloads;
 
 use std::collections::BTreeMap;
 
-use longshore_cluster::plan::{Need, Watch};
+use longshore_cluster::{
+    api::{self, ErrorKind},
+    plan::{Need, Watch},
+};
 use longshore_oci::Reference;
 pub(crate) use post::Post;
 
 pub(crate) type Needs = BTreeMap<Reference, Need>;
 pub(crate) type Watches = BTreeMap<Reference, Watch>;
+
+/// Someone who only mirrors need not have installed the other kinds, or granted them.
+async fn until_installed<T>(what: &str, list: impl AsyncFn() -> Result<T, api::Error>) {
+    let mut said = false;
+    while let Err(error) = list().await
+        && matches!(error.kind, ErrorKind::NotFound | ErrorKind::Forbidden)
+    {
+        if !std::mem::replace(&mut said, true) {
+            tracing::warn!("{what} are left alone for now, and with --no-{what} for good: {error}");
+        }
+        tokio::time::sleep(std::time::Duration::from_secs(30)).await;
+    }
+}

@@ -7,7 +7,7 @@ use std::{
 
 use longshore_cluster::{
     api::Live,
-    crd::{ClusterImageExport, Ending, ExportProgress, MirroredImage, RunnerPool},
+    crd::{ClusterImageExport, Ending, ExportProgress, MirroredImage, RunnerPool, Watched},
     plan::{self, Code, Policy, Purpose, Round, Standing, Step},
 };
 use longshore_oci::Client;
@@ -62,6 +62,8 @@ pub(crate) struct Metrics {
     runners: Gauges,
     pool_backlog: Gauges,
     pool_reconciles: Counter,
+    stamps: Counters,
+    watch_starts: Gauges,
     admissions: Counters,
     admission_duration: Histogram,
     watch_restarts: Counters,
@@ -124,6 +126,9 @@ impl Metrics {
             runners: add(r, "runners", "Runners, by pool and state", gauges()),
             pool_backlog: add(r, "pool_backlog", "Tasks that wait for a pool's runners", gauges()),
             pool_reconciles: add(r, "pool_reconciles", "Times that a pool's spec was applied", Counter::default()),
+            stamps: add(r, "blueprint_changes", "Blueprints' children that were applied or pruned",
+                counters("action", &["apply", "prune"])),
+            watch_starts: add(r, "blueprint_watch_start_timestamp_seconds", "When a kind's watch began", gauges()),
             admissions: add(r, "admissions", "Pods that the webhook was shown",
                 counters("result", &["rewritten", "unchanged"])),
             admission_duration: add(r, "admission_duration_seconds", "How long it took to decide",
@@ -146,6 +151,7 @@ impl Metrics {
             &self.containers,
             &self.ratio,
             &self.queue_depth,
+            &self.watch_starts,
             &self.runners,
             &self.pool_backlog,
             &self.exports,
@@ -230,6 +236,21 @@ impl Metrics {
 
     pub(crate) fn pool_reconciled(&self) {
         self.pool_reconciles.inc();
+    }
+
+    pub(crate) fn stamped(&self, action: &str) {
+        self.stamps.get_or_create(&label("action", action)).inc();
+    }
+
+    pub(crate) fn watching(&self, kind: &Watched, since: Option<jiff::Timestamp>) {
+        match since {
+            Some(since) => drop(
+                self.watch_starts
+                    .get_or_create(&label("resource", kind))
+                    .set(since.as_duration().as_secs_f64()),
+            ),
+            None => drop(self.watch_starts.remove(&label("resource", kind))),
+        }
     }
 
     pub(crate) fn round(&self, round: &Round) {

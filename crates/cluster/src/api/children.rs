@@ -1,18 +1,23 @@
 //! Objects that Longshore makes for an owner. It touches none that is not that owner's.
 
+use futures::stream::BoxStream;
 use kube::{
     Api, ResourceExt,
-    api::{ApiResource, DynamicObject, GroupVersionKind, Patch, PatchParams},
-    core::GroupVersion,
+    api::{ApiResource, DeleteParams, DynamicObject, GroupVersionKind, Patch, PatchParams, Preconditions},
+    core::{DeserializeGuard, GroupVersion},
 };
 use serde_json::Value;
 
-use super::{Cluster, Error, ErrorKind, MANAGER, call, legal};
+use super::{Cluster, Error, ErrorKind, RecordEvent, call, legal};
+use crate::crd::BLUEPRINT_LABEL;
+
+/// Not that of a move, which gives up its fields as soon as it has written them.
+pub const CHILD_MANAGER: &str = "longshore-children";
 
 impl Cluster {
-    /// Applies `object` server-side, unless its name is taken by one that has another owner than its
-    /// own first, or none. Fields that it gives are taken back from whoever changed them.
-    pub async fn apply_child(&self, mut object: Value) -> Result<Value, Error> {
+    /// Applies `object` server-side, unless its name is taken by one of another owner, of another
+    /// Blueprint, or of none. Fields that it gives are taken back from whoever changed them.
+    pub async fn apply_child(&self, mut object: Value) -> Result<DynamicObject, Error> {
         let text = |pointer| object.pointer(pointer).and_then(Value::as_str).unwrap_or_default().to_owned();
         let [version, kind, namespace, name, owner] = [
             "/apiVersion",
@@ -35,7 +40,11 @@ impl Cluster {
 
         let present = call(&action, api.get_metadata_opt(legal(&name, &action)?)).await?;
         if let Some(present) = &present {
-            if !present.owner_references().iter().any(|theirs| theirs.uid == owner) {
+            let is_anothers = present
+                .labels()
+                .get(BLUEPRINT_LABEL)
+                .is_some_and(|theirs| object["metadata"]["labels"][BLUEPRINT_LABEL] != *theirs);
+            if is_anothers || !present.owner_references().iter().any(|theirs| theirs.uid == owner) {
                 return Err(refuse(
                     ErrorKind::Taken,
                     "something else has that name; delete it, or choose another",
@@ -44,7 +53,36 @@ impl Cluster {
             object["metadata"]["uid"] = present.uid().into();
         }
         // Without force, one that another has made in the meantime is a conflict.
-        let options = PatchParams { force: present.is_some(), ..PatchParams::apply(MANAGER) };
-        call(&action, api.patch(&name, &options, &Patch::Apply(object))).await.map(super::observer::untyped)
+        let options = PatchParams { force: present.is_some(), ..PatchParams::apply(CHILD_MANAGER) };
+        call(&action, api.patch(&name, &options, &Patch::Apply(object))).await
+    }
+
+    pub async fn delete_child(&self, resource: &ApiResource, child: &DynamicObject) -> Result<(), Error> {
+        let (namespace, name) = (child.namespace().unwrap_or_default(), child.name_any());
+        let preconditions = Some(Preconditions { uid: child.uid(), resource_version: None });
+        let options = DeleteParams { preconditions, ..DeleteParams::background() };
+        let api = Api::<DynamicObject>::namespaced_with(self.client.clone(), &namespace, resource);
+        match call(&format!("delete {} {namespace}/{name}", resource.kind), api.delete(&name, &options)).await
+        {
+            Err(error) if error.kind != ErrorKind::NotFound => Err(error),
+            _ => Ok(()),
+        }
+    }
+
+    /// Those that a Blueprint made, in these namespaces or with none in all.
+    pub fn watch_stamped(
+        &self,
+        resource: &ApiResource,
+        namespaces: &[String],
+    ) -> BoxStream<'static, RecordEvent<DynamicObject>> {
+        let api = |place: Option<&str>| match place {
+            Some(namespace) => Api::<DeserializeGuard<DynamicObject>>::namespaced_with(
+                self.client.clone(),
+                namespace,
+                resource,
+            ),
+            None => Api::all_with(self.client.clone(), resource),
+        };
+        self.watch_places(&super::records::places(namespaces), api, BLUEPRINT_LABEL, &resource.plural)
     }
 }

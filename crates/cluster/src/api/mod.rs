@@ -2,6 +2,7 @@
 
 mod access;
 mod children;
+mod custom;
 mod named;
 mod observer;
 mod pins;
@@ -18,6 +19,8 @@ use std::{
 };
 
 pub use access::Permission;
+pub use children::CHILD_MANAGER;
+pub use custom::KindEvent;
 
 use kube::{
     api::PostParams,

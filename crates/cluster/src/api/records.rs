@@ -1,6 +1,6 @@
 //! Reads and writes the objects of one kind.
 
-use std::marker::PhantomData;
+use std::{fmt::Debug, marker::PhantomData};
 
 use futures::{
     StreamExt,
@@ -16,6 +16,7 @@ use kube::{
         watcher::{self, Event, watcher},
     },
 };
+use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use super::{Cluster, Error, ErrorKind, MANAGER, NO_CRDS, Note, PAGE, call, legal, named::Object, options};
@@ -60,17 +61,56 @@ impl Cluster {
 
     /// With no `namespaces`, in all.
     pub fn records_in<K>(&self, namespaces: &[String]) -> Records<K> {
-        let places =
-            if namespaces.is_empty() { vec![None] } else { namespaces.iter().cloned().map(Some).collect() };
-        Records { cluster: self.clone(), places, selector: String::new(), kind: PhantomData }
+        Records {
+            cluster: self.clone(),
+            places: places(namespaces),
+            selector: String::new(),
+            kind: PhantomData,
+        }
+    }
+
+    pub(super) fn watch_places<K: Resource + Clone + Debug + DeserializeOwned + Send + 'static>(
+        &self,
+        places: &[Option<String>],
+        api: impl Fn(Option<&str>) -> Api<DeserializeGuard<K>>,
+        selector: &str,
+        plural: &str,
+    ) -> BoxStream<'static, RecordEvent<K>> {
+        let watch = |place: &Option<String>| {
+            let events =
+                watcher(api(place.as_deref()), watcher::Config::default().labels(selector).page_size(PAGE))
+                    .default_backoff();
+            let (cluster, place, plural) = (self.clone(), place.clone(), plural.to_owned());
+            let usable = move |event: watcher::Result<Event<DeserializeGuard<K>>>| match event {
+                Ok(Event::Init) => Some(Event::Init),
+                Ok(Event::InitDone) => Some(Event::InitDone),
+                Ok(Event::InitApply(record)) => readable(record, &plural).map(Event::InitApply),
+                Ok(Event::Apply(record)) => readable(record, &plural).map(Event::Apply),
+                Ok(Event::Delete(record)) => record.0.ok().map(Event::Delete),
+                Err(error) => {
+                    cluster.watch_broke(&plural, &error);
+                    None
+                }
+            };
+            events
+                .filter_map(move |event| {
+                    std::future::ready(usable(event).map(|event| (place.clone(), event)))
+                })
+                .boxed()
+        };
+        stream::select_all(places.iter().map(watch)).boxed()
     }
 }
 
+pub(super) fn places(namespaces: &[String]) -> Vec<Option<String>> {
+    if namespaces.is_empty() { vec![None] } else { namespaces.iter().cloned().map(Some).collect() }
+}
+
 /// One object that was edited by hand must not make the others unreadable.
-fn readable<K: Object>(record: DeserializeGuard<K>) -> Option<K> {
+fn readable<K>(record: DeserializeGuard<K>, plural: &str) -> Option<K> {
     let ignore = |bad: InvalidObject| {
         let name = bad.metadata.name.unwrap_or_default();
-        tracing::warn!("{} {name} is unreadable; delete it: {}", K::kind(&()), bad.error);
+        tracing::warn!("{plural}/{name} is unreadable; delete it: {}", bad.error);
     };
     record.0.map_err(ignore).ok()
 }
@@ -113,7 +153,7 @@ impl<K: Object<Scope: Reach> + Sync> Records<K> {
                     ErrorKind::NotFound => Error::new(error.kind, NO_CRDS),
                     _ => error,
                 })?;
-                records.extend(list.items.into_iter().filter_map(readable));
+                records.extend(list.items.into_iter().filter_map(|record| readable(record, &K::plural(&()))));
                 page.continue_token = list.metadata.continue_.filter(|token| !token.is_empty());
                 if page.continue_token.is_none() {
                     break;
@@ -125,29 +165,7 @@ impl<K: Object<Scope: Reach> + Sync> Records<K> {
 
     /// Never ends: a failure is logged and retried.
     pub fn watch(&self) -> BoxStream<'static, RecordEvent<K>> {
-        let watch = |place: &Option<String>| {
-            let api = self.api::<DeserializeGuard<K>>(place.as_deref());
-            let events = watcher(api, watcher::Config::default().labels(&self.selector).page_size(PAGE))
-                .default_backoff();
-            let (cluster, place) = (self.cluster.clone(), place.clone());
-            let usable = move |event: watcher::Result<Event<DeserializeGuard<K>>>| match event {
-                Ok(Event::Init) => Some(Event::Init),
-                Ok(Event::InitDone) => Some(Event::InitDone),
-                Ok(Event::InitApply(record)) => readable(record).map(Event::InitApply),
-                Ok(Event::Apply(record)) => readable(record).map(Event::Apply),
-                Ok(Event::Delete(record)) => record.0.ok().map(Event::Delete),
-                Err(error) => {
-                    cluster.watch_broke(&K::plural(&()), &error);
-                    None
-                }
-            };
-            events
-                .filter_map(move |event| {
-                    std::future::ready(usable(event).map(|event| (place.clone(), event)))
-                })
-                .boxed()
-        };
-        stream::select_all(self.places.iter().map(watch)).boxed()
+        self.cluster.watch_places(&self.places, |place| self.api(place), &self.selector, &K::plural(&()))
     }
 
     pub async fn create(&self, record: &K) -> Result<K, Error> {

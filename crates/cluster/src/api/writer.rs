@@ -181,7 +181,7 @@ async fn disown(
 
 impl Cluster {
     /// An Event is a courtesy, so failing to write one fails nothing.
-    pub(super) async fn publish(&self, about: &ObjectReference, Note { warning, reason, mut message }: Note) {
+    pub async fn publish(&self, about: &ObjectReference, Note { warning, reason, mut message }: Note) {
         message.truncate(message.floor_char_boundary(MAX_NOTE_BYTES));
         let type_ = if warning { EventType::Warning } else { EventType::Normal };
         let event = Event { type_, reason, note: Some(message), action: "Mirror".into(), secondary: None };

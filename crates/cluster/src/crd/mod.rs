@@ -1,5 +1,6 @@
 //! The custom resources of the `longshore.io` group.
 
+mod blueprint;
 mod cluster_image;
 mod export;
 mod export_status;
@@ -8,6 +9,7 @@ mod image_pin;
 mod mirrored_image;
 mod runner_pool;
 
+pub use blueprint::{BLUEPRINT_LABEL, Blueprint, BlueprintSpec, BlueprintStatus, ObjectFailure, Watched};
 pub use cluster_image::{ClusterImage, ClusterImageSpec, ClusterImageStatus, ImageProgress};
 pub use export::{ClusterImageExport, ClusterImageExportSpec, DeletionPolicy, Retention, StorageTarget};
 pub use export_status::{ExportProgress, ExportStatus, Stage};
@@ -30,6 +32,7 @@ pub fn definitions() -> Vec<CustomResourceDefinition> {
         ClusterImageExport::crd(),
         ClusterImage::crd(),
         RunnerPool::crd(),
+        Blueprint::crd(),
     ]
 }
 

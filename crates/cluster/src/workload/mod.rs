@@ -1,6 +1,7 @@
 //! One model for every kind that runs images. It keeps only the fields that decisions use.
 
 mod follow;
+mod keep;
 mod kind;
 pub(crate) mod marks;
 mod read;
@@ -10,6 +11,7 @@ use std::{collections::BTreeMap, fmt};
 pub(crate) use follow::Follow;
 pub use follow::Strategy;
 use jiff::Timestamp;
+pub use keep::keep_moved_images;
 pub use kind::Kind;
 pub(crate) use kind::{Role, is_placeholder};
 use longshore_oci::{Digest, Prefix, Reference};
@@ -144,6 +146,11 @@ pub(crate) struct Replicas {
 }
 
 impl Slot {
+    /// Where its image is, in an object of that kind.
+    pub(crate) fn pointer(&self, kind: Kind) -> String {
+        format!("{}/spec/{}/{}{}", kind.template(), self.role.list(), self.index, self.role.image())
+    }
+
     pub(crate) fn has_started(&self) -> bool {
         matches!(self.status, Status::Started(_))
     }

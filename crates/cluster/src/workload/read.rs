@@ -37,6 +37,9 @@ impl Workload {
         let (metadata, spec) = (&object["metadata"], &template["spec"]);
         let (annotations, namespace) = (&metadata["annotations"], text(&metadata["namespace"]));
         let is_pod = kind == Kind::Pod;
+        // A Blueprint leaves moved images as they are, so its owner is not like an operator.
+        let is_stamped = matches!(kind, Kind::Deployment | Kind::StatefulSet)
+            && metadata["labels"][crate::crd::BLUEPRINT_LABEL].is_string();
         let skips = |holder: &Value| {
             holder["metadata"]["annotations"][marks::SKIP].as_str().is_some_and(marks::means_skip)
         };
@@ -48,7 +51,7 @@ impl Workload {
             template_labels: if is_pod { Labels::new() } else { labels(&template["metadata"]["labels"]) },
             owner: items(&metadata["ownerReferences"])
                 .iter()
-                .find(|owner| owner["controller"] == true)
+                .find(|owner| owner["controller"] == true && !is_stamped)
                 .map(owner),
             terminating: !metadata["deletionTimestamp"].is_null(),
             annotated: annotations.as_object().is_some_and(|annotations| !annotations.is_empty()),

@@ -1698,3 +1698,212 @@ spec:
     storage: true
     subresources:
       status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: blueprints.longshore.io
+spec:
+  group: longshore.io
+  names:
+    categories:
+    - longshore
+    kind: Blueprint
+    plural: blueprints
+    singular: blueprint
+  scope: Cluster
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .spec.resource.plural
+      name: Resource
+      type: string
+    - jsonPath: .status.objects
+      name: Objects
+      type: integer
+    - jsonPath: .status.failing
+      name: Failing
+      type: integer
+    - jsonPath: .status.conditions[?(@.type=="Ready")].reason
+      name: State
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Ready")].message
+      name: Message
+      priority: 1
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: What each object of a custom kind is given.
+        properties:
+          spec:
+            description: What each object of a custom kind is given.
+            properties:
+              configmaps:
+                items:
+                  description: Its apiVersion and kind may be left out.
+                  type: object
+                  x-kubernetes-preserve-unknown-fields: true
+                type: array
+              deployments:
+                items:
+                  description: Its apiVersion and kind may be left out.
+                  type: object
+                  x-kubernetes-preserve-unknown-fields: true
+                type: array
+              placeholder:
+                default: ${name}
+                description: The text that stands for the object's name.
+                maxLength: 253
+                minLength: 1
+                type: string
+              resource:
+                description: The custom kind to watch.
+                properties:
+                  group:
+                    pattern: ^[a-z0-9][-a-z0-9]*([.][a-z0-9][-a-z0-9]*)+$
+                    type: string
+                  plural:
+                    pattern: ^[a-z][-a-z0-9]*$
+                    type: string
+                  version:
+                    pattern: ^[a-z][-a-z0-9]*$
+                    type: string
+                required:
+                - group
+                - plural
+                - version
+                type: object
+              secret:
+                description: A Secret around one password, which is made once.
+                nullable: true
+                properties:
+                  enabled:
+                    description: The default is true.
+                    nullable: true
+                    type: boolean
+                  name:
+                    description: The default is the object's name.
+                    nullable: true
+                    type: string
+                  structure:
+                    default: []
+                    items:
+                      properties:
+                        key:
+                          type: string
+                        value:
+                          description: In it, %s is the password and %% is a percent sign.
+                          type: string
+                      required:
+                      - key
+                      - value
+                      type: object
+                    type: array
+                type: object
+              services:
+                items:
+                  description: Its apiVersion and kind may be left out.
+                  type: object
+                  x-kubernetes-preserve-unknown-fields: true
+                type: array
+              statefulsets:
+                items:
+                  description: Its apiVersion and kind may be left out.
+                  type: object
+                  x-kubernetes-preserve-unknown-fields: true
+                type: array
+            required:
+            - resource
+            type: object
+          status:
+            nullable: true
+            properties:
+              conditions:
+                items:
+                  description: >-
+                    Condition contains details for one aspect of the current state of this API
+                    Resource.
+                  properties:
+                    lastTransitionTime:
+                      description: >-
+                        lastTransitionTime is the last time the condition transitioned from one status
+                        to another. This should be when the underlying condition changed.  If that is not
+                        known, then using the time when the API field changed is acceptable.
+                      format: date-time
+                      type: string
+                    message:
+                      description: >-
+                        message is a human readable message indicating details about the transition.
+                        This may be an empty string.
+                      type: string
+                    observedGeneration:
+                      description: >-
+                        observedGeneration represents the .metadata.generation that the condition was
+                        set based upon. For instance, if .metadata.generation is currently 12, but the
+                        .status.conditions[x].observedGeneration is 9, the condition is out of date with
+                        respect to the current state of the instance.
+                      format: int64
+                      type: integer
+                    reason:
+                      description: >-
+                        reason contains a programmatic identifier indicating the reason for the
+                        condition's last transition. Producers of specific condition types may define expected
+                        values and meanings for this field, and whether the values are considered a
+                        guaranteed API. The value should be a CamelCase string. This field may not be empty.
+                      type: string
+                    status:
+                      description: status of the condition, one of True, False, Unknown.
+                      type: string
+                    type:
+                      description: type of condition in CamelCase or in foo.example.com/CamelCase.
+                      type: string
+                  required:
+                  - lastTransitionTime
+                  - message
+                  - reason
+                  - status
+                  - type
+                  type: object
+                type: array
+              failing:
+                default: 0
+                format: uint
+                minimum: 0.0
+                type: integer
+              failures:
+                description: The first 100 of those.
+                items:
+                  properties:
+                    message:
+                      type: string
+                    object:
+                      description: NAMESPACE/NAME, or the name of what has no namespace.
+                      type: string
+                  required:
+                  - message
+                  - object
+                  type: object
+                type: array
+              objects:
+                default: 0
+                format: uint
+                minimum: 0.0
+                type: integer
+              observedGeneration:
+                format: int64
+                nullable: true
+                type: integer
+            type: object
+        required:
+        - spec
+        title: Blueprint
+        type: object
+        x-kubernetes-validations:
+        - rule: size(self.metadata.name) <= 63
+    served: true
+    storage: true
+    subresources:
+      status: {}

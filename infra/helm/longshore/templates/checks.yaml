@@ -5,3 +5,6 @@
 {{- if ne (empty .Values.aws.taskQueue) (empty .Values.aws.completionQueue) }}
   {{- fail "set both aws.taskQueue and aws.completionQueue, from the stack's outputs, or neither" }}
 {{- end }}
+{{- if and .Values.blueprints.enabled (not .Values.blueprints.kinds) }}
+  {{- fail "blueprints.enabled needs blueprints.kinds: the kinds that Blueprints may watch, as PLURAL.GROUP" }}
+{{- end }}

@@ -74,8 +74,14 @@ fn needed(run: &Run, own_namespace: &str) -> Vec<Permission> {
     if run.copying.registries.mirror_private {
         need(&["get"], &["secrets", "serviceaccounts"], &selected, None);
     }
+    let places = if selected == everywhere { selected.clone() } else { [&selected[..], &own].concat() };
+    if !run.no_blueprints {
+        need(READ, &["blueprints.longshore.io"], &everywhere, None);
+        need(&["update"], &["blueprints.longshore.io/status"], &everywhere, None);
+        let children = ["secrets", "configmaps", "services", "statefulsets.apps", "deployments.apps"];
+        need(&["get", "list", "watch", "create", "patch", "delete"], &children, &places, None);
+    }
     if !run.exporting.no_exports {
-        let places = if selected == everywhere { selected.clone() } else { [&selected[..], &own].concat() };
         need(
             &["get", "list", "watch", "create", "patch", "delete"],
             &["clusterimageexports.longshore.io"],

@@ -9,13 +9,13 @@ mod tenancy;
 #[cfg(test)]
 mod tests;
 
-use std::{collections::BTreeMap, fmt, time::Duration};
+use std::{collections::BTreeMap, fmt};
 
 use futures::{StreamExt, stream};
 use jiff::{SignedDuration, Timestamp};
 use kube::ResourceExt;
 use longshore_cluster::{
-    api::{ErrorKind, Live, Records},
+    api::{Live, Records},
     crd::{ClusterImage, ClusterImageExport, ClusterImageStatus, Stage},
 };
 use longshore_tasks::{Delivery, Phase, Queue, Retries, TaskStatus};
@@ -28,6 +28,7 @@ use super::{
     Post,
     cache::{Cache, key},
     post::{Inbox, task_of},
+    until_installed,
 };
 use crate::{
     cli::Copying,
@@ -40,7 +41,6 @@ const WRITES_AT_ONCE: usize = 16;
 /// No more notices are fetched while this many wait to be stored.
 const MAX_DELIVERIES: usize = 1024;
 const LONGEST_REST: SignedDuration = SignedDuration::from_hours(1);
-const UNTIL_INSTALLED: Duration = Duration::from_secs(60);
 
 pub(crate) struct Settings {
     pub tenancy: Tenancy,
@@ -108,13 +108,7 @@ impl<'a> Controller<'a> {
     }
 
     pub(crate) async fn run(mut self, mut inbox: Inbox) {
-        // Someone who only mirrors need not have installed the rest.
-        while let Err(error) = self.export_api.list().await
-            && matches!(error.kind, ErrorKind::NotFound | ErrorKind::Forbidden)
-        {
-            tracing::warn!("no exports are made, which --no-exports would make plain: {error}");
-            tokio::time::sleep(UNTIL_INSTALLED).await;
-        }
+        until_installed("exports", async || self.export_api.list().await).await;
         let (mut exports, mut images) =
             (self.export_api.watch().ready_chunks(1024), self.image_api.watch().ready_chunks(1024));
         let mut arrived = Vec::new();

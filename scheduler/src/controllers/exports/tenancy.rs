@@ -52,7 +52,7 @@ impl FromStr for Allotment {
 
 impl Tenancy {
     /// Where exports are looked for. Empty means everywhere.
-    pub(super) fn places(&self) -> Vec<String> {
+    pub(crate) fn places(&self) -> Vec<String> {
         let home = Some(&self.home).filter(|home| !self.watched.is_empty() && !self.watched.contains(home));
         self.watched.iter().chain(home).cloned().collect()
     }

@@ -9,7 +9,7 @@ use longshore_cluster::{
 };
 use longshore_oci::text::printable;
 use longshore_tasks::pool::Load;
-use serde_json::{Value, json};
+use serde_json::json;
 
 use super::{
     Controller, Memory, key,
@@ -122,7 +122,7 @@ impl Controller<'_> {
                 .cluster
                 .apply_child(template::child(pool, ["v1", "Pod", name], prepared.template.clone()))
                 .await?;
-            serde_json::from_value(made).into_iter().for_each(|pod| self.pods.put(pod));
+            made.try_parse().into_iter().for_each(|pod| self.pods.put(pod));
         }
         let deployment = self.deployments.records.get(&format!("{}-runner", key(pool)));
         let deployment = deployment.filter(|it| {
@@ -145,11 +145,9 @@ impl Controller<'_> {
                         self.pod_api.merge(pod, json!({"metadata": {"annotations": {COST: cost}}})).await?;
                     }
                 }
-                let applied: Value =
+                let applied =
                     self.cluster.apply_child(template::deployment(pool, &prepared.template, desired)).await?;
-                serde_json::from_value(applied)
-                    .into_iter()
-                    .for_each(|deployment| self.deployments.put(deployment));
+                applied.try_parse().into_iter().for_each(|deployment| self.deployments.put(deployment));
             }
             _ => {}
         }

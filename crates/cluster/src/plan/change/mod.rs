@@ -89,8 +89,7 @@ impl Change {
     fn new(workload: &Workload, purpose: Purpose, images: &Images) -> Self {
         let edit = |slot: &Slot| {
             let to = images.get(&slot.key).filter(|to| **to != slot.text)?.clone();
-            let (template, list) = (workload.id.kind.template(), slot.role.list());
-            let pointer = format!("{template}/spec/{list}/{}{}", slot.index, slot.role.image());
+            let pointer = slot.pointer(workload.id.kind);
             Some(Edit { container: slot.key.clone(), from: slot.text.clone(), to, pointer })
         };
         let edits: Vec<_> = workload.slots.iter().filter_map(edit).collect();

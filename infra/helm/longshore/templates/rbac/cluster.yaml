@@ -21,6 +21,20 @@ rules:
   - apiGroups: [events.k8s.io]
     resources: [events]
     verbs: [create]
+  {{- if .Values.blueprints.enabled }}
+  - apiGroups: [longshore.io]
+    resources: [blueprints]
+    verbs: [list, watch]
+  - apiGroups: [longshore.io]
+    resources: [blueprints/status]
+    verbs: [update]
+  {{- range .Values.blueprints.kinds }}
+  {{- $parts := splitn "." 2 . }}
+  - apiGroups: [{{ quote $parts._1 }}]
+    resources: [{{ quote $parts._0 }}]
+    verbs: [list, watch]
+  {{- end }}
+  {{- end }}
   {{- if include "longshore.admission" . }}
   - apiGroups: [admissionregistration.k8s.io]
     resources: [validatingadmissionpolicies, validatingwebhookconfigurations]

@@ -24,6 +24,9 @@ rules:
     resourceNames: [{{ $name }}-tls]
     verbs: [get, list, watch, update]
   {{- end }}
+  {{- if .Values.blueprints.enabled }}
+  {{- include "longshore.childRules" . | nindent 2 }}
+  {{- end }}
   {{- if .Values.exports.enabled }}
   {{- include "longshore.exportRules" . | nindent 2 }}
   {{- /* A rule with no names would grant every Secret. */}}

@@ -76,6 +76,9 @@ rules:
     resources: [serviceaccounts]
     verbs: [get]
   {{- end }}
+  {{- if .Values.blueprints.enabled }}
+  {{- include "longshore.childRules" . | nindent 2 }}
+  {{- end }}
   {{- if .Values.exports.enabled }}
   {{- include "longshore.exportRules" . | nindent 2 }}
   {{- if .Values.exports.tenantSecrets }}
