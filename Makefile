@@ -28,11 +28,11 @@ lint: prerequisites infra/cdk/node_modules
 	$(WITH_TOOLS) cfn-lint infra/sam/template.yaml
 	$(WITH_TOOLS) npm --prefix infra/cdk run lint
 
+# Registries and MinIO keep their data in memory, so that no disk is measured.
 bench: prerequisites
 	cargo build --locked --release --package longshore --package longshore-tests
-	$(SANDBOX) "$(TARGET)/release/bench-sync"
-	$(WITH_TOOLS) $(SAM_BUILD)
-	$(SANDBOX) "$(TARGET)/release/bench-lambda"
+	$(if $(filter-out lambda,$(ONLY)),,$(WITH_TOOLS) $(SAM_BUILD))
+	TMPDIR=/dev/shm $(SANDBOX) "$(TARGET)/release/bench" $(ONLY)
 
 infra/cdk/node_modules: infra/cdk/package-lock.json
 	$(WITH_TOOLS) npm --prefix infra/cdk ci --no-audit --no-fund

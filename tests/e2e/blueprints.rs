@@ -76,7 +76,7 @@ fn children_follow_their_object_and_blueprint_and_are_otherwise_left_alone() {
         "placeholder": "foobar",
         "secret": {"enabled": true, "name": "foobar-login", "structure": [{"key": "url", "value": "db://:%s@foobar/100%%"}]},
         "configmaps": [{"metadata": {"name": "foobar"}, "data": {"foobar": "foobar", "script": "echo ${HOME} ${namespace} ${spec.port}"}}],
-        "services": [{"metadata": {"name": "s-foobar"}, "spec": {"ports": [{"port": "${spec.port}"}]}}],
+        "services": [{"metadata": {"name": "s-foobar"}, "spec": {"selector": {"a": "b"}, "ports": [{"name": "db", "port": "${spec.port}"}]}}],
         "statefulsets": [Namespace::workload("StatefulSet", "s-foobar", pod.clone())],
         "deployments": [Namespace::workload("Deployment", "d-foobar", pod)],
     }));
@@ -116,6 +116,16 @@ fn children_follow_their_object_and_blueprint_and_are_otherwise_left_alone() {
     ours.kubectl("set image deployment/d-123 app=other");
     ours.kubectl(r#"patch configmap 123 -p {"data":{"script":null,"extra":"stays"}}"#);
     ours.kubectl("label service s-123 longshore.io/blueprint-");
+    theirs.kubectl(r#"patch service s-123 -p {"spec":{"selector":{"c":"d"}}}"#);
+    eventually("a selector is repaired", || {
+        theirs.get("service s-123")["spec"]["selector"] == json!({"a": "b"})
+    });
+    theirs.kubectl(
+        r#"patch service s-123 --type json -p [{"op":"replace","path":"/spec/ports/0/port","value":81}]"#,
+    );
+    eventually("a port is repaired", || {
+        theirs.kubectl("get service s-123 -o jsonpath={.spec.ports[*].port}") == "80"
+    });
     eventually("all is repaired", || {
         ours.kubectl("get secrets,services -l longshore.io/blueprint,longshore.io/object=123 -o name")
             .lines()

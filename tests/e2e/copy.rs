@@ -1,6 +1,6 @@
 //! What is copied, and at what cost.
 
-use longshore_tests::{Fault, Image, noise, tool};
+use longshore_tests::{Fault, Image, PLATFORM, Registry, Relay, digest, longshore, noise, reply, tool};
 
 use crate::{Registries, assert_has, row};
 
@@ -146,4 +146,43 @@ fn only_a_complete_copy_is_adopted_when_the_source_is_down() {
 
     assert_eq!(names.each_ref().map(|name| row(&report, name)["result"].clone()), ["present", "failed"]);
     assert_has(&row(&report, &names[0])["notes"], "stands in for the source");
+}
+
+#[test]
+fn a_new_process_mounts_a_base_that_another_image_brought() {
+    let (world, base) = (Registries::start(), noise(100_000));
+    let [first, second] = ["first:1", "second:1"]
+        .map(|name| world.push(name, &Image::oci(PLATFORM, &[base.clone(), noise(10)])));
+    world.sync(&first).exits(0);
+
+    assert!(world.sync(&format!("{second} --dry-run")).json(0)["summary"]["bytes"].as_u64().unwrap() < 1000);
+    world.sync(&second).exits(0);
+
+    assert_eq!(
+        [world.from.seen("GET", &digest(&base)).len(), world.to.seen("PUT", &digest(&base)[7..]).len()],
+        [1, 1]
+    );
+    tool(&format!("crane validate --fast --remote {}", world.mirror.name_for(&second)));
+}
+
+#[test]
+fn a_large_layer_is_read_in_ranges_or_whole_where_those_are_refused() {
+    let (source, layer) = (Registry::start(), noise(49 << 20));
+    let (image, large) = (Image::oci(PLATFORM, std::slice::from_ref(&layer)), digest(&layer));
+    source.push("large:1", &image);
+    let cases: [(fn(&str) -> Fault, _); 3] = [
+        (|range| if range == "bytes=4194304-6291455" { Fault::Cut(1000) } else { Fault::None }, 26),
+        (|range| if range.is_empty() { Fault::None } else { reply(416, &[], "") }, 2),
+        (|_| Fault::Drop("range"), 1),
+    ];
+    for (fault, requests) in cases {
+        let (relay, mirror, path) = (Relay::to(&source), Registry::start(), large.clone());
+        relay.rule(move |seen| if seen.is("GET", &path) { fault(seen.header("range")) } else { Fault::None });
+        let name = format!("{}/large:1", relay.host);
+
+        longshore(&format!("sync --attempts 1 --to {} {name}", mirror.prefix())).exits(0);
+
+        assert_eq!((relay.seen("GET", &large).len(), relay.bytes("GET", &large)), (requests, layer.len()));
+        assert_eq!(mirror.digest_of(&mirror.name_for(&name)), image.digest);
+    }
 }

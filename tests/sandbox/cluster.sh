@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
 # Starts the cluster and runs a command. `run` calls this, inside its namespaces if it has any.
+# With SANDBOX_BARE, there is an API server and no controller.
 set -euo pipefail
 # shellcheck source=tests/sandbox/lib.sh
 source "$(dirname "${BASH_SOURCE[0]}")/lib.sh"
@@ -65,6 +66,7 @@ EOF
     --service-account-issuer https://kubernetes.default.svc --kubelet-preferred-address-types InternalIP \
     --feature-gates ImageVolume=true --authentication-token-webhook-config-file "${SANDBOX_TOKEN_WEBHOOK:-}"
   await kubectl get --raw /readyz
+  [[ -z ${SANDBOX_BARE:-} ]] || return 0
   component=(--kubeconfig "$KUBECONFIG" --leader-elect=false --secure-port 0 --kube-api-qps 200 --kube-api-burst 200)
   start controller-manager kube-controller-manager "${component[@]}" \
     --service-account-private-key-file accounts.key --root-ca-file certs/apiserver.crt
@@ -132,6 +134,6 @@ export KUBECONFIG=$PWD/kubeconfig KUBECACHEDIR=$PWD/kube-cache DOCKER_CONFIG=$PW
 [[ -z ${SANDBOX_NODE:-} ]] || impersonate_ecr
 start_control_plane
 [[ -z ${SANDBOX_NODE:-} ]] || start_node
-await kubectl get serviceaccount default
+[[ -n ${SANDBOX_BARE:-} ]] || await kubectl get serviceaccount default
 popd >/dev/null
 "$@"

@@ -6,6 +6,7 @@ mod admission;
 pub mod aws;
 mod chart;
 mod cluster;
+mod control_plane;
 mod image;
 mod inbox;
 mod longshore;
@@ -24,6 +25,7 @@ use std::{
 pub use admission::Registration;
 pub use chart::{CHART, Release};
 pub use cluster::{Namespace, has_node, helm, hosts_dir, kubectl, pod_spec, tell_node_of};
+pub use control_plane::ControlPlane;
 pub use image::{Image, PLATFORM, digest, noise};
 pub use inbox::Inbox;
 pub use longshore::{Longshore, Running, Scheduler, longshore};

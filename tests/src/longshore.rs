@@ -94,6 +94,10 @@ impl Running {
         self.process.0.wait().unwrap().code()
     }
 
+    pub fn cpu_time(&self) -> f64 {
+        self.process.cpu_time()
+    }
+
     /// The most MiB that it has had resident, or `None` once it has ended.
     pub fn peak_memory(&self) -> Option<u64> {
         let status = fs::read_to_string(format!("/proc/{}/status", self.process.0.id())).ok()?;

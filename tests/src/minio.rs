@@ -14,7 +14,7 @@ const KEYS: [(&str, &str); 2] = [("AWS_ACCESS_KEY_ID", "minio"), ("AWS_SECRET_AC
 
 pub struct Minio {
     pub url: String,
-    _process: Daemon,
+    process: Daemon,
     folder: TempDir,
 }
 
@@ -43,11 +43,15 @@ impl Minio {
         ]);
         let process =
             server.stdout(Stdio::null()).stderr(File::create(folder.path().join("log")).unwrap()).spawn();
-        let minio = Self { url: format!("http://{address}"), _process: Daemon(process.unwrap()), folder };
+        let minio = Self { url: format!("http://{address}"), process: Daemon(process.unwrap()), folder };
         eventually("MinIO takes a bucket", || {
             std::net::TcpStream::connect(&address).is_ok() && minio.try_aws("s3 mb s3://backups").code == 0
         });
         minio
+    }
+
+    pub fn cpu_time(&self) -> f64 {
+        self.process.cpu_time()
     }
 
     fn try_aws(&self, line: &str) -> crate::Output {

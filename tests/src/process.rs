@@ -46,6 +46,21 @@ pub fn tool(line: &str) -> String {
 /// A process that is killed when this is dropped.
 pub(crate) struct Daemon(pub Child);
 
+impl Daemon {
+    /// Seconds, in user and in kernel mode.
+    pub(crate) fn cpu_time(&self) -> f64 {
+        let stat = std::fs::read_to_string(format!("/proc/{}/stat", self.0.id())).unwrap();
+        stat.rsplit_once(')')
+            .unwrap()
+            .1
+            .split_whitespace()
+            .skip(11)
+            .take(2)
+            .map(|ticks| ticks.parse::<f64>().unwrap() / 100.0)
+            .sum()
+    }
+}
+
 impl Drop for Daemon {
     fn drop(&mut self) {
         self.0.kill().ok();

@@ -94,6 +94,10 @@ impl Registry {
         eventually("the registry listens", || TcpStream::connect(&self.host).is_ok());
     }
 
+    pub fn cpu_time(&self) -> f64 {
+        self.process.as_ref().map_or(0.0, Daemon::cpu_time)
+    }
+
     pub fn ca_file(&self) -> PathBuf {
         self.folder.path().join("ca.pem")
     }
@@ -154,6 +158,17 @@ impl Registry {
             self.folder.path().join(format!("data/docker/registry/v2/blobs/sha256/{}/{hex}", &hex[..2])),
         )
         .unwrap();
+    }
+
+    /// Of the bytes that it serves for `HOST/REPOSITORY:TAG`.
+    pub fn digest_of(&self, image: &str) -> String {
+        let (repository, tag) = image.split_once('/').unwrap().1.split_once(':').unwrap();
+        let get = self.request(Method::GET, &format!("{repository}/manifests/{tag}"));
+        let get = get.header(
+            "accept",
+            "application/vnd.oci.image.index.v1+json, application/vnd.oci.image.manifest.v1+json",
+        );
+        crate::digest(&RUNTIME.block_on(async { get.send().await?.bytes().await }).unwrap())
     }
 
     /// Whether it serves the manifest that `HOST/REPOSITORY:TAG@DIGEST` names.

@@ -45,6 +45,8 @@ pub enum Fault {
     Reply(Response),
     /// The registry is asked for this path instead.
     Rewrite(String),
+    /// This header is taken out of the request.
+    Drop(&'static str),
     /// A header of the registry's reply is set, or removed.
     Header(&'static str, Option<String>),
     /// The connection breaks after this much of the reply's body.
@@ -136,6 +138,9 @@ async fn relay(State(shared): State<Arc<Shared>>, request: Request) -> Response 
     if let Fault::Reply(response) = fault {
         shared.log.lock().unwrap().push(seen);
         return response;
+    }
+    if let Fault::Drop(name) = fault {
+        seen.headers.remove(name);
     }
     let path = if let Fault::Rewrite(path) = &fault { path } else { &seen.path };
     let request = HTTP.request(seen.method.clone(), format!("http://{}{path}", shared.registry));

@@ -220,6 +220,7 @@ impl Executor {
             copier,
             source: store,
             destination: store,
+            shelf: None,
             mode,
             platforms: &[],
             signatures: false,

@@ -24,7 +24,15 @@ pub(crate) async fn run(
     // Variants are needed to recognise any other digest, and to see what narrowing left.
     let thorough =
         work.describe || work.running.iter().any(|id| resolved.as_ref() != Ok(id) || !platforms.is_empty());
-    let job = Job { source: &source, platforms, signatures: work.signatures, thorough, ..in_place };
+    let shelf = executor.open(&work.to.shelf(), Access::Push);
+    let job = Job {
+        source: &source,
+        shelf: Some(&shelf),
+        platforms,
+        signatures: work.signatures,
+        thorough,
+        ..in_place
+    };
 
     let current = match &resolved {
         Ok(digest) => copy(job, &work.source, digest).await.map(Some),

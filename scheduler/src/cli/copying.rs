@@ -32,9 +32,9 @@ pub(crate) struct Registries {
     #[arg(long, value_name = "FILE")]
     pub ca_file: Vec<PathBuf>,
     /// Images worked on at once
-    #[arg(long, value_name = "N", default_value = "32")]
+    #[arg(long, value_name = "N", default_value = "64")]
     concurrency: NonZeroU16,
-    /// For each host, the most downloads at once; likewise uploads, and small requests
+    /// For each host, the most downloads at once; likewise uploads, and four times as many small requests
     #[arg(long, value_name = "N", default_value = "16")]
     connections: NonZeroU16,
     /// How long a registry may stay silent

@@ -47,6 +47,9 @@ pub(crate) struct Run {
     /// Leave Blueprints alone
     #[arg(long)]
     pub no_blueprints: bool,
+    /// Let Blueprints watch only these kinds [default: any]
+    #[arg(long, value_name = "PLURAL.GROUP", value_delimiter = ',')]
+    pub blueprint_kind: Vec<String>,
     #[command(flatten)]
     pub following: Following,
     #[command(flatten)]

@@ -2,10 +2,10 @@
 
 use std::path::PathBuf;
 
-use clap::{Args, CommandFactory};
+use clap::Args;
 use url::Url;
 
-use super::{Cli, Registries, Repositories, qualified_name, web_address};
+use super::{Registries, Repositories, qualified_name, web_address};
 
 /// The scheduler sets these itself.
 const CONNECTION: [&str; 5] = ["scheduler", "scheduler-ca", "pool", "name", "token"];
@@ -38,12 +38,8 @@ pub(crate) struct Runner {
 }
 
 impl Runner {
-    /// Whether a pool's vars may set the flag of that name.
-    pub(crate) fn has_setting(name: &str) -> bool {
-        let root = Cli::command();
-        let own = root.find_subcommand("runner").into_iter().flat_map(|command| command.get_arguments());
-        own.chain(root.get_arguments()).any(|flag| flag.get_long() == Some(name))
-            && name != "config"
-            && !CONNECTION.contains(&name)
+    /// Whether a pool's vars may give the flag of that name that value.
+    pub(crate) fn takes(name: &str, value: &serde_json::Value) -> bool {
+        !CONNECTION.contains(&name) && super::settings::is_usable("runner", name, value)
     }
 }

@@ -117,6 +117,14 @@ fn spell(flag: &Arg, long: &str, value: &Value) -> Result<Vec<String>, String> {
     }
 }
 
+/// Whether a config file could give `command` that setting.
+pub(super) fn is_usable(command: &str, long: &str, value: &Value) -> bool {
+    let root = lenient();
+    let flag =
+        root.find_subcommand(command).and_then(|command| flags(&root, command).find(|(_, its)| *its == long));
+    flag.is_some_and(|(flag, _)| spell(flag, long, value).and_then(|words| check(command, words)).is_ok())
+}
+
 /// Parses `words` alone, so that a mistake in them is blamed on where they came from.
 fn check(command: &str, words: Vec<String>) -> Result<Vec<String>, String> {
     let error = lenient()

@@ -154,7 +154,14 @@ impl Restorer<'_> {
         // Narrowing would change a digest that the user wrote.
         let platforms = if image.digest().is_some() { &[] } else { copying.platform.as_slice() };
         let in_place = self.executor.in_place(&mirror, Mode::Copy, progress);
-        let job = Job { source: &source, platforms, signatures: !copying.no_signatures, ..in_place };
+        let shelf = self.executor.open(&self.options.to.shelf(), Access::Push);
+        let job = Job {
+            source: &source,
+            shelf: Some(&shelf),
+            platforms,
+            signatures: !copying.no_signatures,
+            ..in_place
+        };
         let copied = job.image(digest).await?;
         let (ours, target) = (copied.image.digest.clone(), image.target());
         let Target::Tag(tag) = &target else { return Ok((ours, None)) };

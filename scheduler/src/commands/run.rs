@@ -205,19 +205,14 @@ impl<'a> Replica<'a> {
         let pools = async {
             if options.pools.runner_url.is_some() {
                 certified(identity).await;
-                pools::Controller::new(&self.cluster, &exchange, identity.clone(), options).run().await;
+                pools::Controller::new(&self.cluster, &exchange, identity.clone(), options).await.run().await;
             }
         };
         let blueprints = async {
             if !options.no_blueprints {
-                blueprints::Controller::new(
-                    &self.cluster,
-                    &options.serving.instance,
-                    places,
-                    self.state.subscribe(),
-                )
-                .run()
-                .await;
+                blueprints::Controller::new(&self.cluster, options, places, self.state.subscribe())
+                    .run()
+                    .await;
             }
         };
         let gate = Gate::new(policy.clone(), options.moving.limits(), Timestamp::MIN);

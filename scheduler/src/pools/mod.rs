@@ -83,8 +83,18 @@ impl Exchange {
         let mut failures = Vec::new();
         {
             let mut stalls = lock(&self.stalls);
-            for (pool, stall) in stalls.extract_if(.., |pool, _| !routes.has(pool)) {
-                failures.extend(stall.board.abandon(&format!("RunnerPool {pool} was deleted")));
+            for (pool, mut stall) in stalls.extract_if(.., |pool, _| !routes.has(pool)) {
+                failures.extend(stall.board.recall(true, &format!("RunnerPool {pool} was deleted")));
+            }
+            for (pool, old) in self.routes.borrow().iter().flat_map(|old| &old.0) {
+                if let Some(stall) = stalls
+                    .get_mut(pool)
+                    .filter(|_| routes.0.get(pool).is_some_and(|new| new.claims != old.claims))
+                {
+                    failures.extend(
+                        stall.board.recall(false, &format!("RunnerPool {pool} now takes other tasks")),
+                    );
+                }
             }
             routes
                 .pools()

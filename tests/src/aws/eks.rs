@@ -1,12 +1,6 @@
 //! Stands in for EKS: a real API server, whose authentication webhook checks a token as STS would.
 
-use std::{
-    collections::BTreeMap,
-    fs,
-    io::{BufRead, BufReader},
-    process::{Child, Command, Stdio},
-    sync::Mutex,
-};
+use std::{collections::BTreeMap, fs, sync::Mutex};
 
 use aws_lc_rs::hmac;
 use axum::extract::Path;
@@ -23,16 +17,13 @@ use super::{
     GATEWAY, SECRET_KEY,
     gateway::{Answer, error},
 };
-use crate::{Output, digest, run};
+use crate::{ControlPlane, Output, digest};
 
 /// What `DescribeCluster` says of each cluster.
 static CLUSTERS: Mutex<BTreeMap<String, Value>> = Mutex::new(BTreeMap::new());
 
 /// A control plane of its own, because a scan reads every namespace.
-pub struct EksCluster {
-    sandbox: Child,
-    folder: TempDir,
-}
+pub struct EksCluster(ControlPlane);
 
 impl EksCluster {
     /// Functions may view it, as their access entry would let them, and other roles are admins.
@@ -45,26 +36,13 @@ impl EksCluster {
             "clusters": [{"name": "eks", "cluster": {"server": format!("http://{GATEWAY}/token-review/{name}")}}],
         });
         fs::write(folder.path().join("webhook"), webhook.to_string()).unwrap();
-        let mut script = Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/sandbox/cluster.sh"));
-        script
-            .env_remove("SANDBOX_NODE")
-            .env("SANDBOX_DIR", folder.path())
-            .env("SANDBOX_TOKEN_WEBHOOK", folder.path().join("webhook"));
-        let mut sandbox = script
-            .args(["sh", "-c", "echo; exec cat"])
-            .stdin(Stdio::piped())
-            .stdout(Stdio::piped())
-            .spawn()
-            .unwrap();
-        BufReader::new(sandbox.stdout.as_mut().unwrap()).read_line(&mut String::new()).unwrap();
-
-        let cluster = Self { sandbox, folder };
+        let cluster = Self(ControlPlane::start("SANDBOX_TOKEN_WEBHOOK", folder.path().join("webhook")));
         cluster.kubectl("create clusterrolebinding scan --clusterrole view --user 000000000000", "").exits(0);
         cluster
             .kubectl("create clusterrolebinding others --clusterrole cluster-admin --user admin", "")
             .exits(0);
-        let server = cluster.kubectl("config view -o jsonpath={..server}", "").exits(0).stdout;
-        let authority = STANDARD.encode(fs::read(cluster.folder.path().join("certs/apiserver.crt")).unwrap());
+        let (server, authority) =
+            (&cluster.0.server, STANDARD.encode(fs::read(cluster.0.file("certs/apiserver.crt")).unwrap()));
         CLUSTERS
             .lock()
             .unwrap()
@@ -80,19 +58,7 @@ impl EksCluster {
     }
 
     pub fn kubectl(&self, line: &str, input: &str) -> Output {
-        run(
-            Command::new("kubectl")
-                .env("KUBECONFIG", self.folder.path().join("kubeconfig"))
-                .args(line.split_whitespace()),
-            input,
-        )
-    }
-}
-
-impl Drop for EksCluster {
-    fn drop(&mut self) {
-        // Waiting closes its input, which ends it.
-        self.sandbox.wait().ok();
+        self.0.kubectl(line, input)
     }
 }
 

@@ -17,7 +17,7 @@ use crate::sdk::garbled;
 const MIN_PART: u64 = 5 << 20;
 const MAX_PARTS: u64 = 10_000;
 /// For all parts that are being filled or sent.
-const MEMORY: u64 = 8 * MIN_PART;
+const MEMORY: u64 = 7 * MIN_PART;
 const MAX_PAGES: usize = 100;
 /// On an object whose bytes were hashed on the way in. Whatever overwrites it drops the mark.
 pub(super) const CHECKED: &str = "longshore-digest";

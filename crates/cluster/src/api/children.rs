@@ -1,6 +1,7 @@
 //! Objects that Longshore makes for an owner. It touches none that is not that owner's.
 
 use futures::stream::BoxStream;
+use k8s_openapi::api::core::v1::Pod;
 use kube::{
     Api, ResourceExt,
     api::{ApiResource, DeleteParams, DynamicObject, GroupVersionKind, Patch, PatchParams, Preconditions},
@@ -40,21 +41,60 @@ impl Cluster {
 
         let present = call(&action, api.get_metadata_opt(legal(&name, &action)?)).await?;
         if let Some(present) = &present {
-            let is_anothers = present
-                .labels()
-                .get(BLUEPRINT_LABEL)
-                .is_some_and(|theirs| object["metadata"]["labels"][BLUEPRINT_LABEL] != *theirs);
-            if is_anothers || !present.owner_references().iter().any(|theirs| theirs.uid == owner) {
+            if !present.owner_references().iter().any(|theirs| theirs.uid == owner) {
                 return Err(refuse(
                     ErrorKind::Taken,
                     "something else has that name; delete it, or choose another",
+                ));
+            }
+            if let Some(other) = present
+                .labels()
+                .get(BLUEPRINT_LABEL)
+                .filter(|theirs| object["metadata"]["labels"][BLUEPRINT_LABEL] != **theirs)
+            {
+                return Err(refuse(
+                    ErrorKind::Taken,
+                    &format!(
+                        "Blueprint {other} made it; to hand it over, remove its {BLUEPRINT_LABEL} label"
+                    ),
                 ));
             }
             object["metadata"]["uid"] = present.uid().into();
         }
         // Without force, one that another has made in the meantime is a conflict.
         let options = PatchParams { force: present.is_some(), ..PatchParams::apply(CHILD_MANAGER) };
-        call(&action, api.patch(&name, &options, &Patch::Apply(object))).await
+        let apply =
+            async |object: &Value| call(&action, api.patch(&name, &options, &Patch::Apply(object))).await;
+        match apply(&object).await {
+            // Someone's port may clash with ours, and only a merge takes an item out of a list.
+            Err(error)
+                if error.kind == ErrorKind::Refused && present.is_some() && object["spec"].is_object() =>
+            {
+                let mut fields = object.clone();
+                if let Some(strategy) =
+                    fields["spec"].get_mut("strategy").filter(|strategy| strategy["type"] == "Recreate")
+                {
+                    strategy["rollingUpdate"] = Value::Null;
+                }
+                let (merge, fields) = (
+                    PatchParams { force: false, ..options.clone() }.validation_strict(),
+                    Patch::Merge(fields),
+                );
+                let merged = call(&action, api.patch(&name, &merge, &fields)).await.map_err(|_| error)?;
+                object["metadata"]["resourceVersion"] = merged.resource_version().into();
+                apply(&object).await
+            }
+            applied => applied,
+        }
+    }
+
+    /// Whether the API server would take this pod. It makes nothing.
+    pub async fn try_template(&self, namespace: &str, name: &str, pod: Value) -> Result<(), Error> {
+        let (api, options) = (
+            Api::<Pod>::namespaced(self.client.clone(), namespace),
+            PatchParams::apply(CHILD_MANAGER).dry_run(),
+        );
+        call("make a pod of its template", api.patch(name, &options, &Patch::Apply(pod))).await.map(drop)
     }
 
     pub async fn delete_child(&self, resource: &ApiResource, child: &DynamicObject) -> Result<(), Error> {

@@ -6,6 +6,7 @@ mod custom;
 mod named;
 mod observer;
 mod pins;
+mod raw;
 mod records;
 mod secrets;
 mod trial;

@@ -2,14 +2,16 @@
 
 use std::{
     collections::BTreeSet,
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    sync::{Arc, Mutex, PoisonError, RwLock, RwLockWriteGuard, TryLockError},
+    time::Duration,
 };
 
 use futures::{StreamExt, future::try_join_all, stream::BoxStream};
 use jiff::Timestamp;
 use kube::{
     Api,
-    api::DynamicObject,
+    api::{ApiResource, DynamicObject},
+    core::DynamicResourceScope,
     runtime::{
         WatchStreamExt,
         watcher::{self, Event, watcher},
@@ -19,7 +21,7 @@ use longshore_oci::text::causes;
 use serde_json::Value;
 use tokio::{sync::watch, task::JoinSet};
 
-use super::{Cluster, Error, ErrorKind, NO_CRDS, PAGE, TIMEOUT, call};
+use super::{Cluster, Error, ErrorKind, NO_CRDS, PAGE, TIMEOUT, call, raw::Raw};
 use crate::{
     Scope, Snapshot,
     snapshot::{Key, Resource, key},
@@ -35,7 +37,7 @@ pub struct Live {
 }
 
 pub(super) struct Shared {
-    snapshot: Mutex<Snapshot>,
+    snapshot: RwLock<Snapshot>,
     changed: watch::Sender<()>,
 }
 
@@ -43,7 +45,7 @@ pub(super) struct Shared {
 struct Feed {
     resource: Resource,
     namespace: Option<String>,
-    events: BoxStream<'static, watcher::Result<Event<DynamicObject>>>,
+    events: BoxStream<'static, watcher::Result<Event<Raw>>>,
     /// What the list in progress has named so far.
     listed: BTreeSet<Key>,
 }
@@ -52,7 +54,7 @@ impl Cluster {
     /// Lists everything in `scope`, and fails if its workloads cannot be read.
     pub async fn observe(&self, scope: &Scope) -> Result<Live, Error> {
         let shared = Arc::new(Shared {
-            snapshot: Mutex::new(Snapshot::new(scope.clone())),
+            snapshot: RwLock::new(Snapshot::new(scope.clone())),
             changed: watch::Sender::new(()),
         });
         let feeds = scope
@@ -94,6 +96,14 @@ impl Cluster {
     }
 
     pub(super) fn api(&self, resource: Resource, namespace: Option<&str>) -> Api<DynamicObject> {
+        self.api_of(resource, namespace)
+    }
+
+    fn api_of<K: kube::Resource<DynamicType = ApiResource, Scope = DynamicResourceScope>>(
+        &self,
+        resource: Resource,
+        namespace: Option<&str>,
+    ) -> Api<K> {
         match namespace {
             Some(namespace) => Api::namespaced_with(self.client.clone(), namespace, &resource.api()),
             None => Api::all_with(self.client.clone(), &resource.api()),
@@ -125,9 +135,9 @@ impl Live {
         }
     }
 
-    /// Watches wait while `look` runs.
+    /// Watches wait while `look` runs, and other readers do not.
     pub fn read<T>(&self, look: impl FnOnce(&Snapshot) -> T) -> T {
-        look(&self.shared.lock())
+        look(&self.shared.snapshot.read().unwrap_or_else(PoisonError::into_inner))
     }
 
     pub fn cluster(&self) -> &Cluster {
@@ -148,14 +158,26 @@ impl Live {
 }
 
 impl Shared {
-    pub(super) fn lock(&self) -> MutexGuard<'_, Snapshot> {
-        self.snapshot.lock().unwrap_or_else(PoisonError::into_inner)
+    pub(super) fn lock(&self) -> RwLockWriteGuard<'_, Snapshot> {
+        self.snapshot.write().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// A writer that queued would hold up every reader behind it, and so the webhook behind the planner.
+    async fn change<T>(&self, change: impl FnOnce(&mut Snapshot) -> T) -> T {
+        loop {
+            match self.snapshot.try_write() {
+                Ok(mut snapshot) => return change(&mut snapshot),
+                Err(TryLockError::Poisoned(poisoned)) => return change(&mut poisoned.into_inner()),
+                Err(TryLockError::WouldBlock) => {}
+            }
+            tokio::time::sleep(Duration::from_millis(1)).await;
+        }
     }
 }
 
 impl Feed {
     fn new(cluster: &Cluster, resource: Resource, namespace: Option<&str>) -> Self {
-        let events = watcher(cluster.api(resource, namespace), watcher::Config::default().page_size(PAGE));
+        let events = watcher(cluster.api_of(resource, namespace), watcher::Config::default().page_size(PAGE));
         let events = events.default_backoff().boxed();
         Self { resource, namespace: namespace.map(Into::into), events, listed: BTreeSet::new() }
     }
@@ -168,7 +190,7 @@ impl Feed {
         {
             match event.map_err(|error| list_error(&action, &error)) {
                 Ok(Event::InitDone) => break,
-                Ok(event) => self.take(event, shared),
+                Ok(event) => drop(self.take(event, &mut shared.lock())),
                 Err(error)
                     if matches!(error.kind, ErrorKind::Forbidden | ErrorKind::NotFound)
                         && shared.lock().scope.can_do_without(self.resource) =>
@@ -189,21 +211,26 @@ impl Feed {
     async fn follow(mut self, cluster: Cluster, shared: Arc<Shared>) {
         while let Some(event) = self.events.next().await {
             match event {
-                Ok(event) => self.take(event, &shared),
+                Ok(event) => {
+                    if shared.change(|snapshot| self.take(event, snapshot)).await {
+                        shared.changed.send_replace(());
+                    }
+                }
                 Err(error) => cluster.watch_broke(&self.resource.api().plural, &error),
             }
         }
     }
 
-    fn take(&mut self, event: Event<DynamicObject>, shared: &Shared) {
-        let (resource, now, mut snapshot) = (self.resource, Timestamp::now(), shared.lock());
-        let changed = match event {
+    /// Returns whether a decision could now come out differently.
+    fn take(&mut self, event: Event<Raw>, snapshot: &mut Snapshot) -> bool {
+        let (resource, now) = (self.resource, Timestamp::now());
+        match event {
             Event::Init => {
                 self.listed.clear();
                 false
             }
             Event::InitApply(object) => {
-                let object = untyped(object);
+                let object = object.parse();
                 self.listed.insert(key(&object));
                 snapshot.put(resource, &object, now)
             }
@@ -220,16 +247,13 @@ impl Feed {
                 true
             }
             Event::Apply(object) => {
-                let object = untyped(object);
+                let object = object.parse();
                 snapshot.is_ahead_of(resource, &object) == Some(true) || snapshot.put(resource, &object, now)
             }
             Event::Delete(object) => {
-                snapshot.remove(resource, key(&untyped(object)));
+                snapshot.remove(resource, key(&object.parse()));
                 true
             }
-        };
-        if changed {
-            shared.changed.send_replace(());
         }
     }
 }

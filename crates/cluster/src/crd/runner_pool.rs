@@ -81,6 +81,7 @@ pub enum PoolMode {
 pub struct Claims {
     /// Source registries; * matches any text. The default is all.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(inner(regex(pattern = "^[^/ ]+$")))]
     pub hosts: Vec<String>,
     /// The default is all, and an empty list is none.
     #[serde(default, skip_serializing_if = "Option::is_none")]

@@ -18,7 +18,7 @@ pub use subject::Subject;
 
 use crate::{
     crd::{ImagePin, MirroredImage},
-    workload::{Follow, Kind, Labels, Workload, WorkloadId, labels, marks, text},
+    workload::{Follow, Kind, Labels, Workload, WorkloadId, marks, text},
 };
 
 /// The part of a cluster that a command looks at.
@@ -107,7 +107,8 @@ struct Namespace {
 #[derive(Default)]
 pub struct Snapshot {
     pub(crate) scope: Scope,
-    workloads: BTreeMap<WorkloadId, Workload>,
+    /// Boxed, since half of a map's places may be empty.
+    workloads: BTreeMap<WorkloadId, Box<Workload>>,
     namespaces: BTreeMap<String, Namespace>,
     nodes: BTreeMap<String, Option<Platform>>,
     services: BTreeMap<Key, Service>,
@@ -129,14 +130,20 @@ impl Snapshot {
             Resource::Workload(kind) => {
                 let mut new = Workload::read(kind, object, now);
                 new.follow = Follow::read(kind, object, &self.scope.follow_aliases).map(Box::new);
-                let same = |old: &&Workload| old.uid == new.uid && old.has_template_of(&new);
+                let same = |old: &&Box<Workload>| old.uid == new.uid && old.has_template_of(&new);
                 new.seen_at = self.workloads.get(&new.id).filter(same).map_or(now, |old| old.seen_at);
-                self.workloads.insert(new.id.clone(), new);
+                new.slots.shrink_to_fit();
+                new.pull_secrets.shrink_to_fit();
+                self.workloads.insert(new.id.clone(), new.into());
                 true
             }
             Resource::Namespace => {
                 let skip = metadata["annotations"][marks::SKIP].as_str().is_some_and(marks::means_skip);
-                replace(&mut self.namespaces, key.1, Namespace { labels: labels(&metadata["labels"]), skip })
+                replace(
+                    &mut self.namespaces,
+                    key.1,
+                    Namespace { labels: Labels::read(&metadata["labels"]), skip },
+                )
             }
             Resource::Node => {
                 let info = &object["status"]["nodeInfo"];
@@ -186,6 +193,10 @@ impl Snapshot {
         if let Some(workload) = self.workloads.get_mut(id).filter(|workload| workload.uid == uid) {
             workload.terminating = true;
         }
+    }
+
+    fn all(&self) -> impl Iterator<Item = &Workload> {
+        self.workloads.values().map(AsRef::as_ref)
     }
 
     pub(crate) fn uid_of(&self, id: &WorkloadId) -> Option<String> {

@@ -7,7 +7,7 @@ use longshore_oci::Host;
 use serde_json::Value;
 
 use super::{Key, Snapshot};
-use crate::workload::{Labels, Workload, WorkloadId, items, labels, text};
+use crate::workload::{Labels, Workload, WorkloadId, items, text};
 
 /// Labels that the parts of one Helm release share.
 const RELEASE_LABELS: [&str; 2] = ["app.kubernetes.io/instance", "release"];
@@ -37,7 +37,7 @@ impl Service {
         let own = items(&spec["clusterIPs"]).iter().chain(items(&spec["externalIPs"])).map(text);
         let published = text(&object["metadata"]["annotations"]["external-dns.alpha.kubernetes.io/hostname"]);
         Self {
-            selector: labels(&spec["selector"]),
+            selector: Labels::read(&spec["selector"]),
             addresses: own
                 .chain(balancers(object))
                 .chain(published.split(',').map(str::trim))
@@ -97,14 +97,14 @@ impl Snapshot {
                     .iter()
                     .any(|(key, service)| key.0 == workload.id.namespace && service.selects(workload))
         };
-        let releases: BTreeSet<_> = self.workloads.values().filter(serves).filter_map(release).collect();
+        let releases: BTreeSet<_> = self.all().filter(serves).filter_map(release).collect();
         let needed = |workload: &&Workload| {
             serves(workload) || release(workload).is_some_and(|r| releases.contains(&r))
         };
-        self.workloads.values().filter(needed).map(|workload| &workload.id).collect()
+        self.all().filter(needed).map(|workload| &workload.id).collect()
     }
 }
 
-fn release(workload: &Workload) -> Option<(&String, &String)> {
-    Some((&workload.id.namespace, RELEASE_LABELS.iter().find_map(|label| workload.pod_labels().get(*label))?))
+fn release(workload: &Workload) -> Option<(&String, &str)> {
+    Some((&workload.id.namespace, RELEASE_LABELS.iter().find_map(|label| workload.pod_labels().get(label))?))
 }

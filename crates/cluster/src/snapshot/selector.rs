@@ -12,7 +12,7 @@ pub struct Selector(kube::core::Selector);
 
 impl Selector {
     pub(crate) fn matches(&self, labels: &Labels) -> bool {
-        self.0.matches(labels)
+        self.0.matches(&labels.iter().map(|(key, value)| (key.into(), value.into())).collect())
     }
 }
 
@@ -68,7 +68,7 @@ mod tests {
 
     #[test]
     fn selectors_match_as_kubectl_would() {
-        let labels = Labels::from([("app".into(), "web".into()), ("a.io/tier".into(), "1".into())]);
+        let labels = Labels::read(&serde_json::json!({"app": "web", "a.io/tier": "1"}));
         for (text, matches) in [
             ("app=web, a.io/tier==1", true),
             ("app in (db, web),!canary", true),

@@ -28,7 +28,7 @@ impl Snapshot {
     /// start is a subject too.
     pub fn subjects(&self) -> Vec<Subject<'_>> {
         let mut subjects = BTreeMap::new();
-        for object in self.workloads.values().filter(|object| !object.terminating) {
+        for object in self.all().filter(|object| !object.terminating) {
             let Some(root) = self.root_of(object).filter(|root| self.selects(root)) else { continue };
             let new = |workload| Subject {
                 snapshot: self,
@@ -58,11 +58,9 @@ impl Snapshot {
         let deployment = || {
             let hash = pod.labels.get(DEPLOYMENT_REVISION)?;
             let name = pod.owner.as_ref()?.name.strip_suffix(hash)?.strip_suffix('-')?.into();
-            self.workloads.get(&WorkloadId {
-                kind: Kind::Deployment,
-                namespace: pod.id.namespace.clone(),
-                name,
-            })
+            self.workloads
+                .get(&WorkloadId { kind: Kind::Deployment, namespace: pod.id.namespace.clone(), name })
+                .map(AsRef::as_ref)
         };
         let watched = self.scope.namespaces.is_empty() || self.scope.namespaces.contains(&pod.id.namespace);
         let root = self.root_of(pod).or_else(deployment).filter(|root| watched && self.selects(root))?;
@@ -74,7 +72,7 @@ impl Snapshot {
         let Some(owner) = &pod.owner else { return Vec::new() };
         let stem = &owner.name[..owner.name.floor_char_boundary(SHARED_NAME_CHARS)];
         let first = WorkloadId { name: stem.into(), ..pod.id.clone() };
-        (self.workloads.range(first..).map(|(_, other)| other))
+        (self.workloads.range(first..).map(|(_, other)| &**other))
             .take_while(|other| other.id.namespace == pod.id.namespace && other.id.name.starts_with(stem))
             .filter(|other| {
                 other.id != pod.id && other.owner.as_ref().is_some_and(|its| its.uid == owner.uid)
@@ -138,7 +136,7 @@ impl<'a> Subject<'a> {
             Kind::Pod => self.revision_of(self.workload),
             Kind::Deployment => {
                 let set = self.revisions.iter().find(|set| set.has_template_of(self.workload))?;
-                set.template_labels.get(DEPLOYMENT_REVISION).cloned()
+                set.template_labels.get(DEPLOYMENT_REVISION).map(Into::into)
             }
             Kind::StatefulSet | Kind::DaemonSet => self.workload.revision.clone(),
             _ => Some(self.root.fingerprint(&Images::new())),
@@ -152,7 +150,7 @@ impl<'a> Subject<'a> {
             Kind::DaemonSet => "pod-template-generation",
             _ => return Some(self.root.fingerprint(&Images::new())),
         };
-        pod.labels.get(label).cloned()
+        pod.labels.get(label).map(Into::into)
     }
 
     /// The pods that were made from the same template, and so should run the same images.

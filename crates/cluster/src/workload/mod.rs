@@ -3,10 +3,11 @@
 mod follow;
 mod keep;
 mod kind;
+mod labels;
 pub(crate) mod marks;
 mod read;
 
-use std::{collections::BTreeMap, fmt};
+use std::fmt;
 
 pub(crate) use follow::Follow;
 pub use follow::Strategy;
@@ -14,13 +15,12 @@ use jiff::Timestamp;
 pub use keep::keep_moved_images;
 pub use kind::Kind;
 pub(crate) use kind::{Role, is_placeholder};
+pub(crate) use labels::Labels;
 use longshore_oci::{Digest, Prefix, Reference};
 use longshore_tasks::PullSecret;
 use marks::{Entry, Halt, Images, Record};
-pub(crate) use read::{items, labels, text};
+pub(crate) use read::{items, text};
 use serde::Serialize;
-
-pub(crate) type Labels = BTreeMap<String, String>;
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
 pub struct WorkloadId {

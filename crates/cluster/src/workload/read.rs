@@ -23,10 +23,6 @@ pub(crate) fn items(value: &Value) -> &[Value] {
     value.as_array().map_or(&[], Vec::as_slice)
 }
 
-pub(crate) fn labels(value: &Value) -> Labels {
-    value.as_object().into_iter().flatten().map(|(key, value)| (key.clone(), text(value).into())).collect()
-}
-
 fn number(value: &Value) -> i64 {
     value.as_i64().unwrap_or_default()
 }
@@ -47,8 +43,12 @@ impl Workload {
             id: WorkloadId { kind, namespace: namespace.into(), name: text(&metadata["name"]).into() },
             uid: text(&metadata["uid"]).into(),
             resource_version: text(&metadata["resourceVersion"]).into(),
-            labels: labels(&metadata["labels"]),
-            template_labels: if is_pod { Labels::new() } else { labels(&template["metadata"]["labels"]) },
+            labels: Labels::read(&metadata["labels"]),
+            template_labels: if is_pod {
+                Labels::default()
+            } else {
+                Labels::read(&template["metadata"]["labels"])
+            },
             owner: items(&metadata["ownerReferences"])
                 .iter()
                 .find(|owner| owner["controller"] == true && !is_stamped)

@@ -1,8 +1,11 @@
 //! Moves each distinct blob once, however many images and repositories want it.
 
-use std::sync::{
-    Arc,
-    atomic::{AtomicBool, Ordering::Relaxed},
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
+    time::{Duration, Instant},
 };
 
 use async_trait::async_trait;
@@ -13,12 +16,18 @@ use crate::{
     slots::Slots,
 };
 
+/// A smaller blob costs less to copy again than to shelve.
+const WORTH_SHELVING: u64 = 32 << 10;
+const AFTER_REFUSAL: Duration = Duration::from_secs(3600);
+
 #[derive(Default)]
 pub(super) struct Ledger {
     /// Held while a blob is brought into one repository.
     arriving: Slots<(Repository, Digest), ()>,
     /// Held while a blob is brought into a registry for the first time.
     known: Slots<(Host, Digest), Known>,
+    /// When a shelf last would not take a layer, as where a registry has no mounts.
+    refused: Slots<Repository, Option<Instant>>,
 }
 
 #[derive(Default)]
@@ -44,12 +53,23 @@ impl Job<'_> {
         match known.holder.clone().filter(|holder| holder.name() != name) {
             _ if present => {}
             holder if self.mode == Mode::Estimate => {
-                if holder.is_none() && !std::mem::replace(&mut known.estimated, true) {
+                if holder.is_none()
+                    && !std::mem::replace(&mut known.estimated, true)
+                    && !self.is_shelved(blob).await
+                {
                     self.progress.advance(blob.size);
                 }
                 return Ok(());
             }
-            None => self.transfer(blob, None).await?,
+            None => {
+                let was_read = self.transfer(blob, None).await?;
+                known.holder = Some(self.destination.clone());
+                drop(known);
+                if was_read {
+                    self.shelve(blob).await;
+                }
+                return Ok(());
+            }
             Some(holder) => {
                 // Mounts need not queue behind one another.
                 drop(known);
@@ -61,12 +81,49 @@ impl Job<'_> {
         Ok(())
     }
 
-    async fn transfer(&self, blob: &Descriptor, holder: Option<&dyn Store>) -> Result<()> {
-        let holder_tried = AtomicBool::new(false);
-        let from = Nearest { holder, holder_tried, source: self.source.as_ref(), progress: self.progress };
-        backoff::retry(|| self.destination.put_blob(blob, holder.map(Store::name), &from)).await?;
+    /// Returns whether its bytes had to be read.
+    async fn transfer(&self, blob: &Descriptor, holder: Option<&dyn Store>) -> Result<bool> {
+        let from = Nearest {
+            holder,
+            opened: AtomicBool::new(false),
+            source: self.source.as_ref(),
+            progress: self.progress,
+        };
+        let neighbour = holder.or(self.shelf_for(blob).await).map(Store::name);
+        backoff::retry(|| self.destination.put_blob(blob, neighbour, &from)).await?;
         self.progress.changed();
-        Ok(())
+        Ok(from.opened.into_inner())
+    }
+
+    async fn shelf_for(&self, blob: &Descriptor) -> Option<&dyn Store> {
+        let shelf = self.shelf.filter(|_| blob.size >= WORTH_SHELVING)?;
+        let refused = *self.copier.blobs.refused.lock(shelf.name().clone()).await;
+        refused.is_none_or(|at| at.elapsed() > AFTER_REFUSAL).then_some(shelf.as_ref())
+    }
+
+    async fn is_shelved(&self, blob: &Descriptor) -> bool {
+        let Some(shelf) = self.shelf_for(blob).await else { return false };
+        shelf.has_blob(&blob.digest).await == Ok(true)
+    }
+
+    /// The shelf only saves work, so nothing that goes wrong with it is a failure.
+    async fn shelve(&self, blob: &Descriptor) {
+        if let Some(shelf) = self.shelf_for(blob).await
+            && let Err(error) = shelf.put_blob(blob, Some(self.destination.name()), &MountOnly).await
+            && !matches!(error.kind(), ErrorKind::Unavailable | ErrorKind::RateLimited { .. })
+        {
+            tracing::debug!("{error}");
+            *self.copier.blobs.refused.lock(shelf.name().clone()).await = Some(Instant::now());
+        }
+    }
+}
+
+struct MountOnly;
+
+#[async_trait]
+impl BlobSource for MountOnly {
+    async fn open(&self, blob: &Descriptor) -> Result<Blob> {
+        Err(Error::invalid(format!("the mirror would not mount blob {}", blob.digest)))
     }
 }
 
@@ -74,7 +131,7 @@ impl Job<'_> {
 struct Nearest<'a> {
     holder: Option<&'a dyn Store>,
     /// The holder gets one try, in case its copy is the damaged one.
-    holder_tried: AtomicBool,
+    opened: AtomicBool,
     source: &'a dyn Store,
     progress: &'a Arc<Progress>,
 }
@@ -82,7 +139,8 @@ struct Nearest<'a> {
 #[async_trait]
 impl BlobSource for Nearest<'_> {
     async fn open(&self, blob: &Descriptor) -> Result<Blob> {
-        let held = match self.holder.filter(|_| !self.holder_tried.swap(true, Relaxed)) {
+        let is_first = !self.opened.swap(true, Relaxed);
+        let held = match self.holder.filter(|_| is_first) {
             Some(holder) => holder.open_blob(blob).await.ok(),
             None => None,
         };

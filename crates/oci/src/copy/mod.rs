@@ -89,6 +89,9 @@ pub struct Job<'a> {
     pub copier: &'a Copier,
     pub source: &'a Arc<dyn Store>,
     pub destination: &'a Arc<dyn Store>,
+    /// A repository beside the destination, into which each layer is mounted too. Any later process
+    /// can mount it from there, with no need to know which image brought it.
+    pub shelf: Option<&'a Arc<dyn Store>>,
     pub mode: Mode,
     /// Narrows an index to these; empty keeps every platform.
     pub platforms: &'a [Platform],

@@ -1,16 +1,22 @@
-use std::{fmt, net::IpAddr, str::FromStr, sync::LazyLock};
-
-use regex_lite::Regex;
+use std::{fmt, net::IpAddr, str::FromStr};
 
 use crate::{Error, Result};
 
 const DOCKER_HUB: &str = "docker.io";
 
-static HOST: LazyLock<Regex> = LazyLock::new(|| {
-    let label = "[a-zA-Z0-9](?:[a-zA-Z0-9-]*[a-zA-Z0-9])?";
-    Regex::new(&format!(r"^(?:{label}(?:\.{label})*|\[[a-fA-F0-9:]+\])(?::[0-9]+)?$"))
-        .expect("a valid pattern")
-});
+/// A name's labels or a bracketed IPv6 address, and perhaps a port.
+pub(super) fn is_host(text: &str) -> bool {
+    let is_number = |port: &str| !port.is_empty() && port.bytes().all(|byte| byte.is_ascii_digit());
+    let name = text.rsplit_once(':').filter(|(_, port)| is_number(port)).map_or(text, |(name, _)| name);
+    let is_label = |label: &str| {
+        let is_inside = |c: char| c.is_ascii_alphanumeric() || c == '-';
+        !label.is_empty() && !label.starts_with('-') && !label.ends_with('-') && label.chars().all(is_inside)
+    };
+    match name.strip_prefix('[').and_then(|name| name.strip_suffix(']')) {
+        Some(address) => !address.is_empty() && address.chars().all(|c| c.is_ascii_hexdigit() || c == ':'),
+        None => name.split('.').all(is_label),
+    }
+}
 
 /// A registry's name, with its port if it has one.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -62,7 +68,7 @@ impl FromStr for Host {
     fn from_str(text: &str) -> Result<Self> {
         match text {
             "index.docker.io" => Ok(Self::docker_hub()),
-            _ if HOST.is_match(text) => Ok(Self(text.into())),
+            _ if is_host(text) => Ok(Self(text.into())),
             _ => Err(Error::invalid(format!("{text:?} is not a registry host; write NAME or NAME:PORT"))),
         }
     }

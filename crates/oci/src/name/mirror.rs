@@ -35,6 +35,11 @@ impl Prefix {
         Repository { host: self.host.clone(), path: format!("{}{name}", self.path).into() }
     }
 
+    /// Where layers are mounted for other copies to find. No host is spelt like it.
+    pub fn shelf(&self) -> Repository {
+        Repository { host: self.host.clone(), path: format!("{}shared-layers", self.path).into() }
+    }
+
     /// The path of `source` in a mirror that has no prefix, and that may be reached by any host.
     pub fn bare_path(source: &Repository) -> String {
         name(source, MAX_NAME_LENGTH)

@@ -49,3 +49,27 @@ pub use platform::Platform;
 pub use reference::{Reference, Repository, Tag, Target};
 
 serde_as_text!(Digest, Host, Platform, Prefix, Reference, Repository);
+
+#[cfg(test)]
+mod tests {
+    use std::sync::LazyLock;
+
+    use proptest::prelude::*;
+    use regex_lite::Regex;
+
+    /// The distribution project's grammar.
+    static GRAMMAR: LazyLock<[Regex; 2]> = LazyLock::new(|| {
+        let (part, label) = ("[a-z0-9]+(([._]|__|-+)[a-z0-9]+)*", "[a-zA-Z0-9]([a-zA-Z0-9-]*[a-zA-Z0-9])?");
+        let host = format!(r"^({label}(\.{label})*|\[[a-fA-F0-9:]+\])(:[0-9]+)?$");
+        [format!("^{part}(/{part})*$"), host].map(|pattern| Regex::new(&pattern).unwrap())
+    });
+
+    proptest! {
+        #![proptest_config(ProptestConfig::with_cases(20_000))]
+        #[test]
+        fn paths_and_hosts_follow_the_grammar(text in r"\[?([a1]{1,2}|[-._/:Gé\]]){0,6}(\]?:1)?") {
+            let ours = [super::reference::is_path(&text), super::host::is_host(&text)];
+            prop_assert_eq!(ours, GRAMMAR.each_ref().map(|grammar| grammar.is_match(&text)));
+        }
+    }
+}

@@ -1,19 +1,20 @@
-use std::{fmt, str::FromStr, sync::LazyLock};
-
-use regex_lite::Regex;
+use std::{fmt, str::FromStr};
 
 use super::host::Host;
 use crate::{Digest, Error, Result};
 
 pub(super) const MAX_NAME_LENGTH: usize = 255;
 
-static PATH: LazyLock<Regex> = LazyLock::new(|| {
-    let component = "[a-z0-9]+(?:(?:[._]|__|-+)[a-z0-9]+)*";
-    Regex::new(&format!("^{component}(?:/{component})*$")).expect("a valid pattern")
-});
-
+/// `[a-z0-9]+(([._]|__|-+)[a-z0-9]+)*` between slashes. The planner asks this for every workload,
+/// and a regular expression took most of its time.
 pub(super) fn is_path(text: &str) -> bool {
-    text.len() <= MAX_NAME_LENGTH && PATH.is_match(text)
+    let is_plain = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit();
+    let is_separator =
+        |run: &str| matches!(run, "." | "_" | "__" | "/") || run.bytes().all(|byte| byte == b'-');
+    text.len() <= MAX_NAME_LENGTH
+        && text.starts_with(is_plain)
+        && text.ends_with(is_plain)
+        && text.split(is_plain).all(is_separator)
 }
 
 /// A registry and a path in it.

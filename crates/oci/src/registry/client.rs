@@ -7,6 +7,7 @@ use std::{
 
 use lru::LruCache;
 use reqwest::{Certificate, redirect};
+use tokio::sync::Semaphore;
 
 use super::{Session, endpoint::Registry, upload};
 use crate::{Error, Host, Keyring, Repository, Result, Store, slots::lock, text};
@@ -22,7 +23,7 @@ pub struct ClientOptions {
     pub insecure: Vec<Host>,
     /// PEM files of authorities to trust as well as the system's.
     pub ca_files: Vec<PathBuf>,
-    /// For each host: this many downloads, this many uploads and this many small requests.
+    /// For each host: this many downloads, this many uploads, and four times as many small requests.
     pub connections: NonZeroU16,
     /// How long a registry may stay silent.
     pub timeout: Duration,
@@ -58,7 +59,12 @@ pub struct Client {
 impl Client {
     pub fn new(options: ClientOptions) -> Result<Self> {
         let bundles: Result<Vec<_>> = options.ca_files.iter().map(|path| read_authorities(path)).collect();
-        let pools = Pools { options, authorities: bundles?.concat(), built: Default::default() };
+        let pools = Pools {
+            options,
+            authorities: bundles?.concat(),
+            built: Default::default(),
+            striping: Semaphore::new(1).into(),
+        };
         Ok(Self { pools: Arc::new(pools), registries: Mutex::new(LruCache::sparse(MAX_HOSTS)) })
     }
 
@@ -121,6 +127,8 @@ pub(super) struct Route {
 /// Pools are built on first use, because each loads the system's certificates.
 pub(super) struct Pools {
     pub options: ClientOptions,
+    /// Held by the one blob that is being read in ranges.
+    pub striping: Arc<Semaphore>,
     authorities: Vec<Certificate>,
     built: [[OnceLock<Result<reqwest::Client>>; 2]; 2],
 }

@@ -1,10 +1,12 @@
 //! One registry host, and the first request that finds out how to talk to it.
 
 use std::{
+    pin::pin,
     sync::Arc,
     time::{Duration, Instant},
 };
 
+use futures::future::maybe_done;
 use reqwest::{Request, Response, Url};
 
 use super::{
@@ -41,6 +43,10 @@ impl Registry {
 
     pub(super) fn timeout(&self) -> Duration {
         self.pools.options.timeout
+    }
+
+    pub(super) fn striping(&self) -> Arc<tokio::sync::Semaphore> {
+        self.pools.striping.clone()
     }
 
     fn route(&self) -> Route {
@@ -91,10 +97,20 @@ impl Registry {
 
     async fn discover(&self) -> Result<Endpoint> {
         let Route { direct, unverified } = self.route();
-        match self.ping("https").await {
+        if !direct && !unverified {
+            return self.ping("https").await;
+        }
+        // Both at once, since each is a new connection. TLS has the first word.
+        let (mut secure, mut plain) = (pin!(self.ping("https")), pin!(maybe_done(self.ping("http"))));
+        let secure = tokio::select! {
+            secure = &mut secure => secure,
+            () = &mut plain => secure.await,
+        };
+        match secure {
             // A bad certificate is not `Unavailable`, so it never leads to plain HTTP.
-            Err(error) if (direct || unverified) && error.kind() == ErrorKind::Unavailable => {
-                self.ping("http").await
+            Err(error) if error.kind() == ErrorKind::Unavailable => {
+                plain.as_mut().await;
+                plain.take_output().unwrap_or(Err(error))
             }
             result => result,
         }

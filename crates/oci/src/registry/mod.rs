@@ -4,6 +4,7 @@ mod client;
 mod download;
 mod endpoint;
 mod manifests;
+mod ranges;
 mod referrers;
 mod reply;
 mod session;

@@ -15,6 +15,9 @@ const LONGEST_PAUSE: SignedDuration = SignedDuration::from_hours(24);
 /// How long a quota reading is believed, and so how soon a spent quota is looked at again.
 const QUOTA_LIFETIME: SignedDuration = SignedDuration::from_mins(10);
 
+/// A small request is all waiting, so more of them fit.
+const SMALL_PER_TRANSFER: usize = 4;
+
 /// Lanes are separate so that a download never waits for a permit that its own upload needs.
 #[derive(Clone, Copy)]
 pub(super) enum Lane {
@@ -40,13 +43,18 @@ struct Limits {
 
 impl Throttle {
     pub(super) fn new(host: Host, options: &ClientOptions) -> Self {
-        let lanes = [(); 3].map(|()| Arc::new(Semaphore::new(options.connections.get().into())));
+        let lanes = [SMALL_PER_TRANSFER, 1, 1]
+            .map(|share| Arc::new(Semaphore::new(share * usize::from(options.connections.get()))));
         Self { host, reserve: options.quota_reserve, lanes, limits: Mutex::default() }
     }
 
     pub(super) async fn enter(&self, lane: Lane) -> Option<OwnedSemaphorePermit> {
         // The semaphores are never closed.
         self.lanes[lane as usize].clone().acquire_owned().await.ok()
+    }
+
+    pub(super) fn try_enter(&self, lane: Lane) -> Option<OwnedSemaphorePermit> {
+        self.lanes[lane as usize].clone().try_acquire_owned().ok()
     }
 
     /// Sits out a short pause, and fails with `RateLimited` on a long one.

@@ -18,7 +18,8 @@ const MAX_RUNNERS: usize = 2048;
 pub struct Board {
     /// Oldest first. Whoever offers them bounds how many there are.
     entries: Vec<Entry>,
-    seen: BTreeMap<String, Timestamp>,
+    /// Each runner's last report.
+    seen: BTreeMap<String, (Report, Timestamp)>,
     /// Runners that get no new tasks.
     pub draining: BTreeSet<String>,
 }
@@ -61,16 +62,24 @@ impl Entry {
 }
 
 impl Board {
-    /// In place of any earlier attempt.
+    /// In place of any earlier attempt. A runner may have it already, from an earlier leader.
     pub fn offer(&mut self, task: Task) {
         self.entries.retain(|entry| entry.task.id != task.id);
-        self.entries.push(Entry { task, lease: None, lapses: 0 });
+        let (attempt, mut entry) = (Attempt::from(&task), Entry { task, lease: None, lapses: 0 });
+        if let Some((holder, at)) = self.seen.values().find(|(report, _)| report.holding.contains(&attempt)) {
+            entry.grant(holder, *at);
+        }
+        self.entries.push(entry);
     }
 
     /// Renews what the runner holds, and returns what it no longer does.
     pub fn renew(&mut self, report: &Report, now: Timestamp) -> Vec<Attempt> {
         if self.seen.len() < MAX_RUNNERS || self.seen.contains_key(&report.runner) {
-            self.seen.insert(report.runner.clone(), now);
+            let holding = report.holding.iter().take(MAX_TASKS).cloned().collect();
+            self.seen.insert(
+                report.runner.clone(),
+                (Report { holding, ..Report::new(report.runner.clone(), report.process.clone()) }, now),
+            );
         }
         let mut revoked = Vec::new();
         for held in report.holding.iter().take(MAX_TASKS) {
@@ -100,12 +109,17 @@ impl Board {
                 && entry.lease.is_some()
                 && entry.is_open_to(report)
         };
+        if let Some((last, _)) =
+            self.seen.get_mut(&report.runner).filter(|(last, _)| last.process == report.process)
+        {
+            last.holding.retain(|held| held.id != completion.id);
+        }
         self.entries.iter().position(is_its_own).map(|place| self.entries.remove(place)).is_some()
     }
 
     /// Frees the tasks of silent runners, and returns a failure for each that has outlived too many.
     pub fn tick(&mut self, now: Timestamp) -> Vec<Completion> {
-        self.seen.retain(|_, at| now < *at + LEASE);
+        self.seen.retain(|_, (_, at)| now < *at + LEASE);
         self.entries.retain(|entry| entry.task.deadline > now);
         for entry in &mut self.entries {
             entry.lapses += u32::from(entry.lease.take_if(|lease| now >= lease.renewed + LEASE).is_some());
@@ -117,16 +131,20 @@ impl Board {
         fatal.map(|entry| entry.task.complete(None, Some(Failure::retryable(&cause)))).collect()
     }
 
-    /// For a pool that is gone.
-    pub fn abandon(self, cause: &str) -> Vec<Completion> {
-        self.entries.iter().map(|entry| entry.task.complete(None, Some(Failure::retryable(cause)))).collect()
+    /// Fails the tasks that wait, and with `all` the rest too, so that they are sent elsewhere.
+    pub fn recall(&mut self, all: bool, cause: &str) -> Vec<Completion> {
+        let recalled = self.entries.extract_if(.., |entry| all || entry.lease.is_none());
+        recalled.map(|entry| entry.task.complete(None, Some(Failure::retryable(cause)))).collect()
     }
 
     pub fn load(&self) -> Load {
-        let mut runners: BTreeMap<_, _> =
-            self.seen.keys().map(|name| (name.clone(), Presence::default())).collect();
+        let mut runners = BTreeMap::<_, Presence>::new();
         let leases: Vec<_> = self.entries.iter().filter_map(|entry| entry.lease.as_ref()).collect();
         leases.iter().for_each(|lease| runners.entry(lease.runner.clone()).or_default().tasks += 1);
+        for (name, (report, _)) in &self.seen {
+            let presence = runners.entry(name.clone()).or_default();
+            presence.tasks = presence.tasks.max(report.holding.len());
+        }
         Load { waiting: self.entries.len() - leases.len(), leased: leases.len(), runners }
     }
 }

@@ -57,6 +57,15 @@ fn a_new_leader_leaves_a_task_with_its_runner_even_if_that_is_draining() {
 }
 
 #[test]
+fn a_task_that_is_offered_late_goes_to_the_runner_that_has_it() {
+    let mut board = Board::default();
+    board.renew(&report("a", "1"), at(0));
+    assert_eq!(board.load().runners["a"].tasks, 1);
+    board.offer(task());
+    assert_eq!(board.lease(&report("b", "2"), at(1)), []);
+}
+
+#[test]
 fn a_task_that_kills_its_runners_fails() {
     let mut board = board();
     let failures = [0, 20, 40].map(|second| {

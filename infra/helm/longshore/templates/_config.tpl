@@ -46,6 +46,7 @@ window:
 no-follow: {{ not .Values.follow.enabled }}
 follow-annotation: {{ toJson .Values.follow.annotations }}
 no-blueprints: {{ not .Values.blueprints.enabled }}
+blueprint-kind: {{ toJson .Values.blueprints.kinds }}
 no-exports: {{ not .Values.exports.enabled }}
 tenant-exports: {{ toJson .Values.exports.tenantLocations }}
 task-queue: {{ .Values.aws.taskQueue | quote }}

@@ -4,7 +4,10 @@ use anyhow::{Context, anyhow};
 use base64::{Engine, engine::general_purpose::STANDARD};
 use k8s_openapi::api::core::v1::Secret;
 use kube::{ResourceExt, api::DynamicObject};
-use longshore_cluster::{api::Cluster, keep_moved_images};
+use longshore_cluster::{
+    api::{self, Cluster, ErrorKind},
+    keep_moved_images,
+};
 use serde_json::{Value, json};
 
 use super::{
@@ -30,22 +33,32 @@ pub(super) struct Stamping<'a> {
 }
 
 impl Stamping<'_> {
-    /// It stops at the first failure, so nothing is pruned until all that is wanted is there.
+    /// Nothing is pruned until all that is wanted is there.
     pub(super) async fn run(&mut self) -> anyhow::Result<()> {
         // So that an object that is in error gets nothing, not even a password.
         self.stamp.children("").map_err(anyhow::Error::msg)?;
         let password = if self.stamp.has_secret() { self.password().await? } else { String::new() };
         let (kinds, mut kept) = (kinds(), vec![(0, self.stamp.vault_name())]);
+        let mut refusal = None;
         for mut wanted in self.stamp.children(&password).map_err(anyhow::Error::msg)? {
             let kind = kinds.iter().position(|kind| wanted["kind"] == *kind.kind).unwrap_or_default();
             let name = wanted["metadata"]["name"].as_str().unwrap_or_default().to_owned();
             let live = self.find(kind, &name).map_or(Value::Null, |live| json!(live));
             keep_moved_images(&mut wanted, &live);
             if !drift::is_intact(&wanted, &live) {
-                self.apply(kind, wanted).await?;
+                // Its images are those of this version, and a later one may have been rolled back.
+                if let Some(version) = live["metadata"].get("resourceVersion") {
+                    wanted["metadata"]["resourceVersion"] = version.clone();
+                }
+                match self.apply(kind, wanted).await {
+                    Err(error) if error.kind == ErrorKind::Refused => refusal = refusal.or(Some(error)),
+                    // What follows must not come to use another's Secret of that name.
+                    applied => applied?,
+                }
             }
             kept.push((kind, name));
         }
+        refusal.map_or(Ok(()), Err)?;
         let is_left_over = |(kind, child): &&Child<&DynamicObject>| {
             !kept.contains(&(*kind, child.name_any())) && child.metadata.deletion_timestamp.is_none()
         };
@@ -64,7 +77,7 @@ impl Stamping<'_> {
             .map(|(_, child)| *child)
     }
 
-    async fn apply(&mut self, kind: usize, wanted: Value) -> anyhow::Result<()> {
+    async fn apply(&mut self, kind: usize, wanted: Value) -> Result<(), api::Error> {
         self.written.applied.push((kind, drift::slim(self.cluster.apply_child(wanted).await?)));
         METRICS.stamped("apply");
         Ok(())

@@ -13,13 +13,9 @@ const OURS: &str = "ours";
 
 /// Keeps our own managed fields where the cache will not drop them.
 pub(super) fn slim(mut child: DynamicObject) -> DynamicObject {
-    let ours = child
-        .metadata
-        .managed_fields
-        .take()
-        .into_iter()
-        .flatten()
-        .find(|entry| entry.manager.as_deref() == Some(CHILD_MANAGER));
+    let ours = child.metadata.managed_fields.take().into_iter().flatten().find(|entry| {
+        entry.manager.as_deref() == Some(CHILD_MANAGER) && entry.operation.as_deref() == Some("Apply")
+    });
     if let Some(fields) = child.data.as_object_mut() {
         fields.remove("status");
         fields.insert(OURS.into(), json!(ours.and_then(|entry| entry.fields_v1)));
@@ -42,6 +38,8 @@ fn holds(wanted: &Value, live: &Value, ours: &Value) -> bool {
     match wanted {
         _ if wanted == live || wanted.is_null() => true,
         _ if ours.as_object().is_some_and(serde_json::Map::is_empty) => true,
+        // Some lists and maps are owned whole, and one that was added to is no longer ours.
+        _ if ours.is_null() => *wanted == json!([]),
         Value::Object(fields) => {
             fields.iter().all(|(key, value)| holds(value, &live[key], &ours[format!("f:{key}")]))
         }

@@ -30,7 +30,7 @@ use super::{
     cache::{Cache, key},
     until_installed,
 };
-use crate::daemon::State;
+use crate::{cli::Run, daemon::State};
 
 const OBJECTS_AT_ONCE: usize = 8;
 const MAX_FAILURES: usize = 100;
@@ -49,7 +49,7 @@ struct Attempt {
 
 pub(crate) struct Controller<'a> {
     cluster: &'a Cluster,
-    instance: &'a str,
+    options: &'a Run,
     /// Where objects are honoured. Empty means everywhere.
     namespaces: Vec<String>,
     state: watch::Receiver<State>,
@@ -64,7 +64,7 @@ pub(crate) struct Controller<'a> {
 impl<'a> Controller<'a> {
     pub(crate) fn new(
         cluster: &'a Cluster,
-        instance: &'a str,
+        options: &'a Run,
         namespaces: Vec<String>,
         state: watch::Receiver<State>,
     ) -> Self {
@@ -73,7 +73,7 @@ impl<'a> Controller<'a> {
         let (watches, attempts) = Default::default();
         Self {
             cluster,
-            instance,
+            options,
             namespaces,
             state,
             api,
@@ -100,6 +100,7 @@ impl<'a> Controller<'a> {
             }
             self.watches.want(
                 self.cluster,
+                &self.options.blueprint_kind,
                 &self.blueprints.records.values().map(|blueprint| &blueprint.spec.resource).collect(),
             );
             let is_ready = self.blueprints.is_ready()
@@ -182,7 +183,12 @@ impl<'a> Controller<'a> {
         attempts.retain(|key, _| watch.objects.records.get(key).is_some_and(is_honoured));
         let mut due = Vec::new();
         for (key, object) in watch.objects.records.iter().filter(|(_, object)| is_honoured(object)) {
-            let stamp = Stamp { blueprint, kind, object, home: (self.cluster.namespace(), self.instance) };
+            let stamp = Stamp {
+                blueprint,
+                kind,
+                object,
+                home: (self.cluster.namespace(), &self.options.serving.instance),
+            };
             let present = families
                 .get(&(object.uid().unwrap_or_default(), Some(stamp.namespace().into())))
                 .map_or(&[][..], Vec::as_slice);
@@ -204,7 +210,15 @@ impl<'a> Controller<'a> {
             }
         }
         let run = async |(key, versions, mut stamping): (_, _, Stamping<'_>)| {
-            let failure = stamping.run().await.err().map(|error| printable(&format!("{error:#}")));
+            // After a conflict, the watch brings a new version, and with it another try.
+            let is_raced = |error: &anyhow::Error| {
+                error
+                    .downcast_ref()
+                    .is_some_and(|error: &longshore_cluster::api::Error| error.kind == ErrorKind::Conflict)
+            };
+            let error =
+                stamping.run().await.err().filter(|error| !is_raced(error) || stamping.present.is_empty());
+            let failure = error.map(|error| printable(&format!("{error:#}")));
             (key, versions, failure, stamping.written)
         };
         let mut all = Written::default();

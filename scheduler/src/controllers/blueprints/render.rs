@@ -61,8 +61,7 @@ impl Stamp<'_> {
 
     /// The password is kept in a Secret of its own, which no edit renames or prunes.
     pub(super) fn vault_name(&self) -> String {
-        let identity = format!("{} {}", self.blueprint.name_any(), self.object.uid().unwrap_or_default());
-        format!("longshore-password-{}", &Digest::of(identity).hex()[..12])
+        format!("longshore-password-{}", &Digest::of(self.object.uid().unwrap_or_default()).hex()[..12])
     }
 
     pub(super) fn vault(&self, password: &str) -> Result<Value, String> {

@@ -32,7 +32,7 @@ pub(super) struct Watches {
 }
 
 impl Watches {
-    pub(super) fn want(&mut self, cluster: &Cluster, wanted: &BTreeSet<&Watched>) {
+    pub(super) fn want(&mut self, cluster: &Cluster, allowed: &[String], wanted: &BTreeSet<&Watched>) {
         for (kind, watch) in self.all.extract_if(.., |kind, _| !wanted.contains(kind)) {
             watch.stop.abort();
             METRICS.watching(&kind, None);
@@ -41,11 +41,7 @@ impl Watches {
             self.all.entry((*kind).clone()).or_insert_with_key(|kind| {
                 let ((events, stop), tag) =
                     (abortable(cluster.watch_kind(kind).ready_chunks(1024)), kind.clone());
-                if kind.group == "longshore.io" {
-                    let refusal = (
-                        "Refused",
-                        "the scheduler does not manage its own kinds; name another resource".into(),
-                    );
+                if let Some(refusal) = refusal(kind, allowed) {
                     return Watch { objects: Cache::new(1), kind: Some(Err(refusal)), stop };
                 }
                 self.events.push(events.map(move |events| (tag.clone(), events)).boxed());
@@ -80,4 +76,22 @@ impl Watches {
         }
         Some(())
     }
+}
+
+/// The scheduler may list some kinds for other ends, so its rights alone are no limit.
+fn refusal(kind: &Watched, allowed: &[String]) -> Option<Wait> {
+    let name = format!("{}.{}", kind.plural, kind.group);
+    if kind.group == "longshore.io" {
+        return Some((
+            "Refused",
+            "the scheduler does not manage its own kinds; name another resource".into(),
+        ));
+    }
+    let is_allowed = allowed.is_empty() || allowed.contains(&name);
+    (!is_allowed).then(|| {
+        (
+            "Forbidden",
+            format!("{name} is not allowed; add it to --blueprint-kind, or the chart's blueprints.kinds"),
+        )
+    })
 }

@@ -72,6 +72,10 @@ impl Tenancy {
                 || status.task.as_ref().is_some_and(|task| task.phase == Phase::Done)
         });
         let earlier = status.and_then(|status| status.runner_pool.clone());
+        let is_folder = export.spec.storage.target == StorageTarget::File;
+        if is_folder && status.is_some() {
+            return earlier;
+        }
         if let Some(name) = &export.spec.runner_pool {
             let [own, shared] = [&export.namespace().unwrap_or_default(), &self.home]
                 .map(|namespace| format!("{namespace}/{name}"));
@@ -81,8 +85,7 @@ impl Tenancy {
                 shared
             });
         }
-        let is_new_folder = status.is_none() && export.spec.storage.target == StorageTarget::File;
-        earlier.or(routes.for_folders().filter(|_| is_new_folder).map(Into::into))
+        routes.for_folders().filter(|_| is_folder).map(Into::into)
     }
 
     /// Checked for every task, since the export and the operator's settings can both change. A pool

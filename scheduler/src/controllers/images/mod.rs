@@ -11,17 +11,22 @@ use std::{
 
 use futures::{StreamExt, stream};
 use jiff::{SignedDuration, Timestamp};
+use kube::runtime::watcher::Event;
 use longshore_cluster::{
-    api::Records,
+    api::{RecordEvent, Records},
     crd::MirroredImage,
-    plan::{Knowledge, Need},
+    plan::{Facts, Knowledge, Need},
 };
 use longshore_oci::{Prefix, Reference};
 use longshore_tasks::{Delivery, Notice, Phase, Queue, Retries, Task};
 use step::{Arrival, Memory, Rules, Step};
 use tokio::{sync::watch, task::JoinSet};
 
-use super::{Needs, Post, cache::Cache, post::Inbox};
+use super::{
+    Needs, Post,
+    cache::{Cache, key},
+    post::Inbox,
+};
 use crate::{
     cli::Copying,
     daemon::{METRICS, State},
@@ -54,6 +59,9 @@ pub(crate) struct Controller {
     memories: BTreeMap<String, Memory>,
     /// Until when an image is left alone after a failed write.
     pauses: BTreeMap<String, Timestamp>,
+    /// Those with nothing to do until then, unless something happens to them. In a large cluster
+    /// that is nearly all, on every pass.
+    resting: BTreeMap<String, Timestamp>,
     probes: JoinSet<Arrival>,
     outbox: Vec<(Queue, Task)>,
     /// Of notices that are stored, and so may be deleted.
@@ -67,7 +75,7 @@ impl Controller {
         settings: Settings,
         state: watch::Receiver<State>,
     ) -> Self {
-        let (wanted, memories, pauses, probes, outbox, receipts) = Default::default();
+        let (wanted, memories, pauses, resting, probes, outbox, receipts) = Default::default();
         let cache = Cache::new(records.places());
         Self {
             records,
@@ -80,6 +88,7 @@ impl Controller {
             wanted,
             memories,
             pauses,
+            resting,
             probes,
             outbox,
             receipts,
@@ -99,15 +108,16 @@ impl Controller {
         loop {
             let mut wake = Timestamp::now() + LONGEST_REST;
             if self.cache.is_ready() {
-                wake = wake.min(self.pass().await);
-                facts.send_if_modified(|old| std::mem::replace(old, self.knowledge()) != *old);
+                let stirred;
+                (wake, stirred) = self.pass(wake).await;
+                facts.send_if_modified(|known| self.update(known, &stirred));
                 METRICS.records(self.wanted.keys().filter_map(|name| self.cache.records.get(name)));
             }
             let rest = wake.duration_since(Timestamp::now()).try_into().unwrap_or_default();
             let has_room =
                 self.memories.values().map(|memory| memory.arrivals.len()).sum::<usize>() < MAX_ARRIVALS;
             tokio::select! {
-                Some(events) = events.next() => events.into_iter().for_each(|event| self.cache.take(event)),
+                Some(events) = events.next() => events.into_iter().for_each(|event| self.take(event)),
                 Ok(()) = needs.changed() => self.want(&needs.borrow_and_update()),
                 Ok(()) = self.state.changed() => {}
                 Ok(()) = routes.changed() => self.reroute(routes.borrow_and_update().clone().unwrap_or_default()),
@@ -124,7 +134,16 @@ impl Controller {
         }
     }
 
+    fn take(&mut self, event: RecordEvent<MirroredImage>) {
+        match &event.1 {
+            Event::Apply(record) | Event::Delete(record) => drop(self.resting.remove(&key(record))),
+            _ => self.resting.clear(),
+        }
+        self.cache.take(event);
+    }
+
     fn want(&mut self, needs: &Needs) {
+        self.resting.clear();
         let named = |(source, need): (&Reference, &Need)| {
             (MirroredImage::name_for(source), (source.clone(), need.clone()))
         };
@@ -133,6 +152,7 @@ impl Controller {
 
     /// A pool that has come, gone or changed may succeed where the last try did not.
     fn reroute(&mut self, routes: Routes) {
+        self.resting.clear();
         let is_unsettled = |record: &MirroredImage| {
             record
                 .current_status()
@@ -158,6 +178,7 @@ impl Controller {
                 MirroredImage::name_for(&recheck.source)
             }
         };
+        self.resting.remove(&name);
         let memory = self.memories.entry(name).or_default();
         match arrival {
             Arrival::Probe(..) => memory.probing = false,
@@ -167,10 +188,13 @@ impl Controller {
         memory.arrivals.push_back(arrival);
     }
 
-    /// Takes one step for each image that has one, and returns when to look again.
-    async fn pass(&mut self) -> Timestamp {
+    /// Takes one step for each image that has one. Returns when to look again, and which were not resting.
+    async fn pass(&mut self, latest: Timestamp) -> (Timestamp, BTreeSet<String>) {
         let now = Timestamp::now();
-        let (steps, wake) = self.decide(now);
+        self.resting.retain(|_, until| *until > now);
+        let names = self.cache.records.keys().chain(self.wanted.keys()).chain(self.memories.keys());
+        let stirred = names.filter(|name| !self.resting.contains_key(*name)).cloned().collect();
+        let (steps, wake) = self.decide(&stirred, now);
         let write = |(name, step): (String, Step)| async {
             let (record, source) =
                 (self.cache.records.get(&name), self.wanted.get(&name).map(|(source, _)| source));
@@ -186,10 +210,10 @@ impl Controller {
             self.arrive(Arrival::Task(failure));
         }
         self.post.acknowledge(std::mem::take(&mut self.receipts)).await;
-        wake
+        (wake.min(latest), stirred)
     }
 
-    fn decide(&mut self, now: Timestamp) -> (Vec<(String, Step)>, Timestamp) {
+    fn decide(&mut self, names: &BTreeSet<String>, now: Timestamp) -> (Vec<(String, Step)>, Timestamp) {
         let (records, wanted) = (&self.cache.records, &self.wanted);
         self.pauses.retain(|_, until| *until > now);
         self.memories.retain(|name, memory| {
@@ -205,10 +229,9 @@ impl Controller {
             has_sqs: self.post.has_sqs(),
             routes: &self.routes,
         };
-        let (mut steps, mut wake, blank) =
+        let (mut steps, wake, blank) =
             (Vec::new(), self.pauses.values().copied().min().unwrap_or(Timestamp::MAX), Memory::default());
-        let names: BTreeSet<_> = records.keys().chain(wanted.keys()).chain(self.memories.keys()).collect();
-        for name in names.into_iter().filter(|name| !self.pauses.contains_key(*name)) {
+        for name in names.iter().filter(|name| !self.pauses.contains_key(*name)) {
             let memory = self.memories.get(name).unwrap_or(&blank);
             match step::next(
                 records.get(name),
@@ -218,25 +241,43 @@ impl Controller {
                 now + copying.copy_timeout,
                 now,
             ) {
-                Step::Rest(until) => wake = wake.min(until.unwrap_or(wake)),
+                Step::Rest(until) => drop(self.resting.insert(name.clone(), until.unwrap_or(Timestamp::MAX))),
                 step => steps.push((name.clone(), step)),
             }
         }
         let limits = self.rate_limits(now);
-        let wake = limits.values().copied().fold(wake, Timestamp::min);
+        let wake = limits.values().chain(self.resting.values()).copied().fold(wake, Timestamp::min);
         (self.ration(steps, &limits), wake)
     }
 
-    fn knowledge(&self) -> Knowledge {
-        let facts = |(name, (source, _)): (&String, &(Reference, Need))| {
-            let record = self
-                .cache
-                .records
-                .get(name)
-                .filter(|record| record.spec.to == self.settings.to && record.spec.source == *source)?;
-            let checked = self.memories.get(name).map(|memory| memory.stored.began).unwrap_or_default();
-            Some((source.clone(), record.current_status()?.facts(checked)))
-        };
-        self.wanted.iter().filter_map(facts).collect()
+    /// Returns whether that is news. A routine look that finds the same again is worth no new
+    /// decision about the whole cluster.
+    fn update(&self, known: &mut Knowledge, stirred: &BTreeSet<String>) -> bool {
+        let mut is_news = false;
+        for (name, (source, need)) in stirred.iter().filter_map(|name| Some((name, self.wanted.get(name)?))) {
+            let (old, new) = (known.remove(source), self.facts(name, source));
+            is_news |= match (&old, &new) {
+                (Some(old), Some(new)) => {
+                    (&old.replica, &old.failure) != (&new.replica, &new.failure)
+                        || (old.checked != new.checked && old.checked < need.fresh_since)
+                }
+                _ => old.is_some() != new.is_some(),
+            };
+            known.extend(new.map(|facts| (source.clone(), facts)));
+        }
+        if stirred.len() >= self.wanted.len() {
+            known.retain(|source, _| self.wanted.contains_key(&MirroredImage::name_for(source)));
+        }
+        is_news
+    }
+
+    fn facts(&self, name: &str, source: &Reference) -> Option<Facts> {
+        let record = self
+            .cache
+            .records
+            .get(name)
+            .filter(|record| record.spec.to == self.settings.to && record.spec.source == *source)?;
+        let checked = self.memories.get(name).map(|memory| memory.stored.began).unwrap_or_default();
+        Some(record.current_status()?.facts(checked))
     }
 }

@@ -29,6 +29,10 @@ impl Controller {
         mut steps: Vec<(String, Step)>,
         limited: &BTreeMap<Host, Timestamp>,
     ) -> Vec<(String, Step)> {
+        if steps.is_empty() {
+            self.post.pools.hold_back(|_| 0);
+            return steps;
+        }
         let phase =
             |name: &String| Some(self.cache.records.get(name)?.current_status()?.task.as_ref()?.phase);
         let urgent = |name: &String| self.wanted.get(name).is_some_and(|(_, need)| need.urgent);

@@ -117,7 +117,12 @@ pub(super) fn next(
     match &task.queue {
         Queue::Sqs if !rules.has_sqs => task.queue = Queue::InProcess,
         // The next probe finds it another queue.
-        Queue::Pool(pool) if !rules.routes.has(pool) => return Step::Store(conclude(status)),
+        Queue::Pool(pool)
+            if !rules.routes.has(pool)
+                || (task.phase != Phase::Running && memory.doubted > memory.current.began) =>
+        {
+            return Step::Store(conclude(status));
+        }
         _ => {}
     }
     let signal = match task.phase {

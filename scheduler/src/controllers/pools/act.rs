@@ -53,10 +53,6 @@ impl Controller<'_> {
         let Some((load, desired, plan)) = decided else { return Ok(()) };
 
         let mut acted = self.retire(pool, &plan, &load, now).await;
-        if now >= memory.backoff.until {
-            acted = acted.and(self.grow(pool, prepared, &plan, &load, desired).await);
-            memory.failure = None;
-        }
         for pod in &plan.dead {
             let message = printable(&format!(
                 "runner {} ended with {}",
@@ -68,6 +64,10 @@ impl Controller<'_> {
                 memory.last_death = Some(message.clone());
                 self.tell(pool, "RunnerDied", message).await;
             }
+        }
+        if now >= memory.backoff.until {
+            acted = acted.and(self.grow(pool, prepared, &plan, &load, desired).await);
+            memory.failure = None;
         }
         if let Some(error) =
             acted.err().filter(|error| !matches!(error.kind, ErrorKind::Conflict | ErrorKind::NotFound))
@@ -134,6 +134,10 @@ impl Controller<'_> {
                 spec.template.metadata.as_ref().and_then(|metadata| metadata.labels.as_ref()?.get(REVISION)),
             )
         });
+        let image = deployment
+            .and_then(|it| it.spec.as_ref()?.template.spec.as_ref()?.containers.first()?.image.as_deref());
+        let revision =
+            revision.filter(|_| image == prepared.template["spec"]["containers"][0]["image"].as_str());
         match (pool.spec.mode, deployment) {
             (PoolMode::Pods, Some(deployment)) => drop(self.deployment_api.delete(deployment).await?),
             (PoolMode::Deployment, _)
@@ -180,7 +184,9 @@ impl Controller<'_> {
                 (None, None) => (
                     ready > 0,
                     "Starting",
-                    printable(&hindrance.unwrap_or("waiting for runners to connect".into())),
+                    printable(&hindrance.unwrap_or(
+                        "waiting for runners to connect; if that lasts, describe its pods".into(),
+                    )),
                 ),
             };
         let warnings = memory

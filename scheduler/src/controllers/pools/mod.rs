@@ -48,6 +48,8 @@ pub(crate) struct Settings<'a> {
 
 #[derive(Default)]
 struct Memory {
+    /// Apart from the rest, so that a bad template does not lock out the runners of a good one.
+    token: Option<String>,
     prepared: Option<Prepared>,
     /// Why the last try at that failed.
     unprepared: Option<String>,
@@ -74,7 +76,7 @@ pub(crate) struct Controller<'a> {
 }
 
 impl<'a> Controller<'a> {
-    pub(crate) fn new(
+    pub(crate) async fn new(
         cluster: &'a Cluster,
         exchange: &'a Exchange,
         identity: Option<Current>,
@@ -82,6 +84,7 @@ impl<'a> Controller<'a> {
     ) -> Self {
         let (options, registries, places) =
             (&run.pools, &run.copying.registries, run.pools.places(cluster.namespace()));
+        let places = reachable(cluster, places).await;
         let authorities = registries
             .ca_file
             .iter()
@@ -181,9 +184,7 @@ impl<'a> Controller<'a> {
         self.exchange.tend(routes, now).await;
         for pool in &pools {
             let memory = memories.entry(pool.uid()).or_default();
-            self.exchange.with(&key(pool), |stall| {
-                stall.token = memory.prepared.as_ref().map(|prepared| prepared.token.clone())
-            });
+            self.exchange.with(&key(pool), |stall| stall.token = memory.token.clone());
             if let Err(error) = self.scale(pool, memory, now).await
                 && !matches!(error.kind, ErrorKind::Conflict | ErrorKind::NotFound)
             {
@@ -198,7 +199,7 @@ impl<'a> Controller<'a> {
             return;
         }
         memory.read = (pool.metadata.generation, now);
-        match self.prepare(pool, memory.prepared.as_ref()).await {
+        match self.prepare(pool, memory.prepared.as_ref(), &mut memory.token).await {
             Ok(prepared) => {
                 if memory.prepared.as_ref().is_none_or(|old| old.revision != prepared.revision) {
                     (memory.backoff, memory.last_death) = Default::default();
@@ -208,4 +209,18 @@ impl<'a> Controller<'a> {
             Err(error) => memory.unprepared = Some(format!("{error:#}")),
         }
     }
+}
+
+/// No task is sent anywhere until pools are listed, so a namespace that has gone must not be waited for.
+async fn reachable(cluster: &Cluster, places: Vec<String>) -> Vec<String> {
+    let mut reachable = Vec::new();
+    for place in places {
+        match cluster.records_in::<RunnerPool>(std::slice::from_ref(&place)).list().await {
+            Err(error) if error.kind == ErrorKind::Forbidden && place != cluster.namespace() => {
+                tracing::warn!("{error}")
+            }
+            _ => reachable.push(place),
+        }
+    }
+    reachable
 }

@@ -123,8 +123,9 @@ pub(super) fn death(pod: &Pod) -> Option<String> {
 pub(super) fn hindrance(pod: &Pod) -> Option<String> {
     let status = pod.status.as_ref()?;
     let waiting = status
-        .container_statuses
+        .init_container_statuses
         .iter()
+        .chain(&status.container_statuses)
         .flatten()
         .find_map(|container| container.state.as_ref()?.waiting.as_ref()?.message.clone());
     let unscheduled = status

@@ -19,7 +19,6 @@ use super::{
 use crate::{daemon::METRICS, net::new_secret};
 
 pub(super) struct Prepared {
-    pub token: String,
     pub template: Value,
     pub revision: String,
     pub concurrency: usize,
@@ -32,6 +31,7 @@ impl Controller<'_> {
         &self,
         pool: &RunnerPool,
         before: Option<&Prepared>,
+        honoured: &mut Option<String>,
     ) -> anyhow::Result<Prepared> {
         let (namespace, name) = (pool.namespace().unwrap_or_default(), template::name(pool));
         let stored = self.cluster.records_in::<Secret>(&[]).get(&namespace, &name).await?;
@@ -45,6 +45,7 @@ impl Controller<'_> {
             .map(str::trim)
             .filter(|token| !token.is_empty());
         let token = token.map_or_else(|| new_secret(43), |token| Ok(token.into()))?;
+        *honoured = Some(token.clone());
 
         let (mut merged, mut warnings) = (self.settings.inherited.clone(), Vec::new());
         merge(&mut merged, pool.spec.vars.clone().into());
@@ -60,6 +61,29 @@ impl Controller<'_> {
         let revision = Digest::of(json!([token, files.contents, template]).to_string()).hex()[..8].to_owned();
         template["metadata"]["labels"][REVISION] = revision.clone().into();
 
+        if self.cluster.records_in::<ServiceAccount>(&[]).get(&namespace, &name).await?.is_none()
+            || before.is_none()
+        {
+            self.cluster
+                .apply_child(template::child(pool, ["v1", "ServiceAccount", &name], json!({})))
+                .await?;
+        }
+        // Good runners must not make way for pods that cannot be made. Their going frees the quota.
+        if before.is_none_or(|before| before.revision != revision) {
+            let trial = format!("{name}-trial");
+            let tried = self
+                .cluster
+                .try_template(
+                    &namespace,
+                    &trial,
+                    template::child(pool, ["v1", "Pod", &trial], template.clone()),
+                )
+                .await;
+            tried.or_else(
+                |error| if error.to_string().contains("exceeded quota") { Ok(()) } else { Err(error) },
+            )?;
+        }
+
         let authority =
             self.identity.as_ref().and_then(|current| Some(current.borrow().as_ref()?.authority.clone()));
         let data = files
@@ -74,18 +98,10 @@ impl Controller<'_> {
                 .apply_child(template::child(pool, ["v1", "Secret", &name], json!({"data": data})))
                 .await?;
         }
-        if self.cluster.records_in::<ServiceAccount>(&[]).get(&namespace, &name).await?.is_none()
-            || before.is_none()
-        {
-            self.cluster
-                .apply_child(template::child(pool, ["v1", "ServiceAccount", &name], json!({})))
-                .await?;
-        }
         if is_stale || before.is_none_or(|before| before.revision != revision) {
             METRICS.pool_reconciled();
         }
         Ok(Prepared {
-            token,
             template,
             revision,
             concurrency: files.concurrency,

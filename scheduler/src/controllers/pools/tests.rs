@@ -100,7 +100,7 @@ fn the_template_keeps_what_it_says_but_a_literal_token() {
 
 #[test]
 fn secrets_are_merged_deeply_and_in_order() {
-    let mut merged = json!({"auths": {"a.io": {"username": "old", "password": "old"}}, "quotaReserve": 1, "colour": "red"});
+    let mut merged = json!({"auths": {"a.io": {"username": "old", "password": "old"}}, "quotaReserve": 1, "timeout": "red"});
     for (key, value, var) in [
         (".dockerconfigjson", r#"{"auths": {"a.io": {"username": "new"}}}"#, None),
         ("password", "123\r\n", Some("auths/a.io")),
@@ -117,5 +117,5 @@ fn secrets_are_merged_deeply_and_in_order() {
         json!({"a.io": {"username": "new", "password": "123"}, "b.io:5000": {"auth": "eDp5"}})
     );
     assert_eq!(file("longshore.yaml"), json!({"concurrency": 2, "quota-reserve": 1}));
-    assert!(matches!(&warnings[..], [only] if only.contains("colour") && !only.contains("red")));
+    assert!(matches!(&warnings[..], [only] if only.contains("timeout") && !only.contains("red")));
 }

@@ -50,7 +50,7 @@ pub(super) fn of_secret(secret: &Secret, var: Option<&str>) -> Value {
         .fold(vars, |inner, level| json!({level: inner}))
 }
 
-/// Also returns a warning for each key that means nothing. `authorities` are the scheduler's own.
+/// Also returns a warning for each key that would stop a runner. `authorities` are the scheduler's own.
 pub(super) fn files(vars: &Value, authorities: &str) -> (Files, Vec<String>) {
     let (mut flags, mut warnings, mut trusted) = (Map::new(), Vec::new(), vec![authorities]);
     for (key, value) in vars.as_object().into_iter().flatten() {
@@ -58,12 +58,10 @@ pub(super) fn files(vars: &Value, authorities: &str) -> (Files, Vec<String>) {
             .chars()
             .flat_map(|c| c.is_ascii_uppercase().then_some('-').into_iter().chain([c.to_ascii_lowercase()]));
         match flag.collect::<String>() {
-            name if name == "auths" => {}
-            name if name == "ca" || name == "ca.crt" => trusted.extend(certificates(value)),
-            name if Runner::has_setting(&name) => drop(flags.insert(name, value.clone())),
-            _ => warnings.push(format!(
-                "{key:?} is left out, since it is not auths, ca or a flag of `longshore runner`"
-            )),
+            name if name == "auths" && value.as_object().is_some_and(|logins| logins.values().all(Value::is_object)) => {}
+            name if (name == "ca" || name == "ca.crt") && !certificates(value).is_empty() => trusted.extend(certificates(value)),
+            name if Runner::takes(&name, value) => drop(flags.insert(name, value.clone())),
+            _ => warnings.push(format!("{key:?} is left out; give logins by host in auths, PEM in ca, or a flag of `longshore runner` with a value that it takes")),
         }
     }
     let given = flags.get("concurrency").and_then(|value| value.to_string().trim_matches('"').parse().ok());
@@ -83,6 +81,7 @@ pub(super) fn files(vars: &Value, authorities: &str) -> (Files, Vec<String>) {
         .as_object()
         .into_iter()
         .flatten()
+        .filter(|(_, login)| login.is_object())
         .map(|(key, login)| (host(key), login.clone()))
         .collect();
     let contents = [
@@ -96,7 +95,7 @@ pub(super) fn files(vars: &Value, authorities: &str) -> (Files, Vec<String>) {
 /// At any depth, and never a private key that a TLS Secret has beside them.
 fn certificates(value: &Value) -> Vec<&str> {
     match value {
-        Value::String(pem) if !pem.contains("PRIVATE KEY") => vec![pem],
+        Value::String(pem) if pem.contains("BEGIN CERTIFICATE") && !pem.contains("PRIVATE KEY") => vec![pem],
         Value::Array(items) => items.iter().flat_map(certificates).collect(),
         Value::Object(fields) => fields.values().flat_map(certificates).collect(),
         _ => Vec::new(),

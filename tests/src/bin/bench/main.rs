@@ -1,0 +1,46 @@
+//! The benchmarks of docs/performance.md. Each argument picks those whose names contain it.
+#![allow(clippy::unwrap_used)]
+
+mod copies;
+mod images;
+mod lambda;
+mod link;
+mod scale;
+mod tools;
+
+const RUNS: usize = 3;
+const MB: usize = 1_000_000;
+
+fn main() {
+    let all: [(&str, fn()); 6] = [
+        ("copy-shared", copies::shared),
+        ("copy-distinct", copies::distinct),
+        ("copy-large", copies::large),
+        ("copy-export", copies::export),
+        ("scale", scale::run),
+        ("lambda", lambda::run),
+    ];
+    let wanted: Vec<_> = std::env::args().skip(1).collect();
+    for (name, run) in
+        all.into_iter().filter(|(name, _)| wanted.is_empty() || wanted.iter().any(|part| name.contains(part)))
+    {
+        println!("\n## {name}");
+        run();
+    }
+}
+
+/// The value that so large a `share` of `values` is at or below.
+fn quantile(values: impl IntoIterator<Item = f64>, share: f64) -> f64 {
+    let mut values: Vec<_> = values.into_iter().collect();
+    values.sort_by(f64::total_cmp);
+    values[((values.len() - 1) as f64 * share).round() as usize]
+}
+
+fn median(values: impl IntoIterator<Item = f64>) -> f64 {
+    quantile(values, 0.5)
+}
+
+/// Prints a figure beside its target.
+fn judge(what: &str, figure: String, target: &str, is_met: bool) {
+    println!("{what}: {figure} [{target}: {}]", if is_met { "met" } else { "MISSED" });
+}
