@@ -170,19 +170,26 @@ fn a_large_layer_is_read_in_ranges_or_whole_where_those_are_refused() {
     let (source, layer) = (Registry::start(), noise(49 << 20));
     let (image, large) = (Image::oci(PLATFORM, std::slice::from_ref(&layer)), digest(&layer));
     source.push("large:1", &image);
-    let cases: [(fn(&str) -> Fault, _); 3] = [
-        (|range| if range == "bytes=4194304-6291455" { Fault::Cut(1000) } else { Fault::None }, 26),
-        (|range| if range.is_empty() { Fault::None } else { reply(416, &[], "") }, 2),
-        (|_| Fault::Drop("range"), 1),
+    // What becomes of the nth request for the layer, which asks for a range or for none.
+    type Rule = fn(usize, &str) -> Fault;
+    let cases: [(Rule, _); 3] = [
+        (|nth, _| if nth == 3 { Fault::Cut(1000) } else { Fault::None }, 26),
+        (|_, range| if range.is_empty() { Fault::None } else { reply(416, &[], "") }, 2),
+        (|_, _| Fault::Drop("range"), 1),
     ];
     for (fault, requests) in cases {
-        let (relay, mirror, path) = (Relay::to(&source), Registry::start(), large.clone());
-        relay.rule(move |seen| if seen.is("GET", &path) { fault(seen.header("range")) } else { Fault::None });
+        let (relay, mirror, path, mut nth) = (Relay::to(&source), Registry::start(), large.clone(), 0);
+        relay.rule(move |seen| {
+            nth += usize::from(seen.is("GET", &path));
+            if seen.is("GET", &path) { fault(nth, seen.header("range")) } else { Fault::None }
+        });
         let name = format!("{}/large:1", relay.host);
 
         longshore(&format!("sync --attempts 1 --to {} {name}", mirror.prefix())).exits(0);
 
-        assert_eq!((relay.seen("GET", &large).len(), relay.bytes("GET", &large)), (requests, layer.len()));
+        assert_eq!(relay.seen("GET", &large).len(), requests);
+        // What was cut short may not have arrived.
+        assert!([0, 1000].contains(&(relay.bytes("GET", &large) - layer.len())));
         assert_eq!(mirror.digest_of(&mirror.name_for(&name)), image.digest);
     }
 }

@@ -23,7 +23,8 @@ pub struct EcrHost<'a> {
 
 impl Host {
     pub fn ecr(&self) -> Option<EcrHost<'_>> {
-        let parts = ECR.captures(&self.0)?;
+        // The planner asks this of every image, and the pattern is slow.
+        let parts = self.0.contains(".dkr").then(|| ECR.captures(&self.0))??;
         Some(EcrHost {
             account: parts.get(1)?.as_str(),
             region: parts.get(3)?.as_str(),

@@ -1566,6 +1566,7 @@ spec:
                   hosts:
                     description: Source registries; * matches any text. The default is all.
                     items:
+                      pattern: ^[^/ ]+$
                       type: string
                     type: array
                   kinds:

@@ -43,8 +43,16 @@ struct Attempt {
     /// Of the Blueprint, the object and its children. While they stand, there is nothing new to do.
     versions: String,
     failure: Option<String>,
+    /// Something else wrote a child first, so the object is neither done nor failing.
+    raced: bool,
     pause: SignedDuration,
     at: Timestamp,
+}
+
+impl Attempt {
+    fn retry_at(&self) -> Option<Timestamp> {
+        (self.raced || self.failure.is_some()).then(|| self.at + self.pause)
+    }
 }
 
 pub(crate) struct Controller<'a> {
@@ -150,11 +158,8 @@ impl<'a> Controller<'a> {
         if wrote || unsaid {
             tokio::time::sleep(BETWEEN_WRITES).await;
         }
-        let failed =
-            self.attempts.values().flat_map(BTreeMap::values).filter(|attempt| attempt.failure.is_some());
-        let retries = failed.map(|attempt| {
-            (attempt.at + attempt.pause).duration_since(Timestamp::now()).try_into().unwrap_or_default()
-        });
+        let retries = self.attempts.values().flat_map(BTreeMap::values).filter_map(Attempt::retry_at);
+        let retries = retries.map(|at| at.duration_since(Timestamp::now()).try_into().unwrap_or_default());
         retries.chain(unsaid.then_some(BETWEEN_WRITES)).min().map(|rest| rest.max(BETWEEN_WRITES))
     }
 
@@ -200,7 +205,7 @@ impl<'a> Controller<'a> {
                 .collect();
             let versions = format!("{:?}", (&blueprint.metadata.uid, blueprint.metadata.generation, theirs));
             if attempts.get(key).is_none_or(|last| {
-                last.versions != versions || (last.failure.is_some() && now >= last.at + last.pause)
+                last.versions != versions || last.retry_at().is_some_and(|at| now >= at)
             }) {
                 due.push((
                     key,
@@ -210,19 +215,18 @@ impl<'a> Controller<'a> {
             }
         }
         let run = async |(key, versions, mut stamping): (_, _, Stamping<'_>)| {
-            // After a conflict, the watch brings a new version, and with it another try.
             let is_raced = |error: &anyhow::Error| {
                 error
                     .downcast_ref()
                     .is_some_and(|error: &longshore_cluster::api::Error| error.kind == ErrorKind::Conflict)
             };
-            let error =
-                stamping.run().await.err().filter(|error| !is_raced(error) || stamping.present.is_empty());
-            let failure = error.map(|error| printable(&format!("{error:#}")));
-            (key, versions, failure, stamping.written)
+            let error = stamping.run().await.err();
+            let raced = error.as_ref().is_some_and(is_raced) && !stamping.present.is_empty();
+            let failure = error.filter(|_| !raced).map(|error| printable(&format!("{error:#}")));
+            (key, versions, failure, raced, stamping.written)
         };
         let mut all = Written::default();
-        for (key, versions, failure, written) in
+        for (key, versions, failure, raced, written) in
             stream::iter(due).map(run).buffer_unordered(OBJECTS_AT_ONCE).collect::<Vec<_>>().await
         {
             let last = attempts.remove(key);
@@ -243,9 +247,9 @@ impl<'a> Controller<'a> {
                 self.cluster.publish(&watch.objects.records[key].object_ref(kind), note).await;
             }
             let pause = last
-                .filter(|last| last.failure.is_some())
+                .filter(|last| last.retry_at().is_some())
                 .map_or(SignedDuration::from_secs(1), |last| LONGEST_PAUSE.min(last.pause * 2));
-            attempts.insert(key.clone(), Attempt { versions, failure, pause, at: now });
+            attempts.insert(key.clone(), Attempt { versions, failure, raced, pause, at: now });
             all.applied.extend(written.applied);
             all.pruned.extend(written.pruned);
         }
@@ -273,6 +277,7 @@ impl<'a> Controller<'a> {
                 "ObjectsFailing",
                 format!("{} of {objects} objects fail; {}: {}", failures.len(), first.object, first.message),
             ),
+            (_, None) if attempts.values().any(|attempt| attempt.raced) => return Ok(()),
             (_, None) => ("Stamped", format!("{objects} objects have their children")),
         };
         let (before, generation, failing) =
