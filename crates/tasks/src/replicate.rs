@@ -17,8 +17,9 @@ pub(crate) async fn run(
 ) -> (Replica, Option<Error>) {
     let source = executor.source(work.source.repository(), &work.pull_secrets, true, progress).await;
     let mirror = executor.open(&work.to.repository(work.source.repository()), Access::Push);
-    let resolved = resolve(source.as_ref(), &work.source).await;
     let in_place = executor.in_place(&mirror, mode, progress);
+    let held = async { if work.describe { None } else { in_place.held(&work.source.target()).await } };
+    let (resolved, held) = tokio::join!(resolve(source.as_ref(), &work.source), held);
     // Narrowing would change a digest that the user wrote.
     let platforms = if work.source.digest().is_some() { &[] } else { work.platforms.as_slice() };
     // Variants are needed to recognise any other digest, and to see what narrowing left.
@@ -35,6 +36,9 @@ pub(crate) async fn run(
     };
 
     let current = match &resolved {
+        Ok(digest) if let Some(held) = held.filter(|held| held.digest == *digest && !thorough) => {
+            job.refresh(held).await.map(Some)
+        }
         Ok(digest) => copy(job, &work.source, digest).await.map(Some),
         Err(_) => adopt(in_place, &work.source).await,
     };

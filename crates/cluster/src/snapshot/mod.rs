@@ -130,8 +130,9 @@ impl Snapshot {
             Resource::Workload(kind) => {
                 let mut new = Workload::read(kind, object, now);
                 new.follow = Follow::read(kind, object, &self.scope.follow_aliases).map(Box::new);
-                let same = |old: &&Box<Workload>| old.uid == new.uid && old.has_template_of(&new);
-                new.seen_at = self.workloads.get(&new.id).filter(same).map_or(now, |old| old.seen_at);
+                let old = self.workloads.get(&new.id);
+                let same = old.filter(|old| old.uid == new.uid && old.has_template_of(&new));
+                new.seen_at = same.map_or(now, |old| old.seen_at);
                 new.slots.shrink_to_fit();
                 new.pull_secrets.shrink_to_fit();
                 self.workloads.insert(new.id.clone(), new.into());

@@ -63,6 +63,10 @@ pub struct Variant {
 }
 
 impl Image {
+    fn unread(digest: Digest, source_digest: &Digest) -> Self {
+        Self { digest, source_digest: source_digest.clone(), size: None, variants: Vec::new() }
+    }
+
     /// Whether `id` names this image or one of its variants, in any way that a runtime reports.
     pub fn answers_to(&self, id: &Digest) -> bool {
         let variants = self.variants.iter().flat_map(|variant| [&variant.manifest, &variant.config]);
@@ -105,18 +109,27 @@ impl Job<'_> {
     /// Makes the source's `digest` whole in the destination, under its keep-tag.
     pub async fn image(&self, digest: &Digest) -> Result<Copied> {
         let copied = match self.kept(digest).await? {
-            Some(kept) if !self.thorough => {
-                let image =
-                    Image { digest: kept, source_digest: digest.clone(), size: None, variants: Vec::new() };
-                Copied { image, root: None }
-            }
+            Some(kept) if !self.thorough => Copied { image: Image::unread(kept, digest), root: None },
             Some(kept) => self.fill(self.load(&kept).await?.0, digest).await?,
             None => self.fill(self.load(digest).await?.0.narrow(self.platforms)?, digest).await?,
         };
+        Ok(Copied { image: self.refresh(copied.image).await?, ..copied })
+    }
+
+    /// The image that `target` names in the destination, if a keep-tag vouches for it. It needs nothing
+    /// of the source, so it can be asked while the source is.
+    pub async fn held(&self, target: &Target) -> Option<Image> {
+        let digest = self.destination.resolve(target).await.ok()??;
+        let kept = self.destination.resolve(&Tag::keep(&digest).into()).await.ok()??;
+        (kept == digest).then(|| Image::unread(kept, &digest))
+    }
+
+    /// For an image that the destination has already, only its signatures can be new.
+    pub async fn refresh(&self, image: Image) -> Result<Image> {
         if self.signatures {
-            self.signatures_of(&copied.image).await?;
+            self.signatures_of(&image).await?;
         }
-        Ok(copied)
+        Ok(image)
     }
 
     /// Points the plain `tag` at a copy. It is a convenience, so a refusal is only a note.

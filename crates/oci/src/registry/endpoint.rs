@@ -2,7 +2,10 @@
 
 use std::{
     pin::pin,
-    sync::Arc,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
     time::{Duration, Instant},
 };
 
@@ -19,6 +22,7 @@ use crate::{Error, ErrorKind, Host, Result, backoff};
 
 /// Images of a dead host share one failure instead of each waiting out the timeouts.
 const REMEMBER_FAILURE: Duration = Duration::from_secs(2);
+const LONGEST_WARM_UP: Duration = Duration::from_secs(1);
 
 #[derive(Clone)]
 pub(super) struct Endpoint {
@@ -33,12 +37,15 @@ pub(super) struct Registry {
     pub tokens: Tokens,
     pools: Arc<Pools>,
     endpoint: tokio::sync::Mutex<Option<(Instant, Result<Endpoint>)>>,
+    /// Whether a first look at the host has ended, well or not.
+    tried: AtomicBool,
 }
 
 impl Registry {
     pub(super) fn new(host: Host, pools: Arc<Pools>) -> Self {
         let throttle = Throttle::new(host.clone(), &pools.options);
-        Self { host, throttle, tokens: Tokens::default(), pools, endpoint: Default::default() }
+        let (tokens, endpoint, tried) = Default::default();
+        Self { host, throttle, tokens, pools, endpoint, tried }
     }
 
     pub(super) fn timeout(&self) -> Duration {
@@ -70,14 +77,24 @@ impl Registry {
     }
 
     pub(super) async fn endpoint(&self) -> Result<Endpoint> {
+        if !self.tried.load(Relaxed) && self.endpoint.try_lock().is_err() {
+            self.warm_up().await;
+        }
         let mut known = self.endpoint.lock().await;
         match &*known {
             Some((at, result)) if result.is_ok() || at.elapsed() < REMEMBER_FAILURE => result.clone(),
             _ => {
                 let result = backoff::retry(|| self.discover()).await;
+                self.tried.store(true, Relaxed);
                 known.insert((Instant::now(), result)).1.clone()
             }
         }
+    }
+
+    /// Opens a connection for a request that has to wait for the first look anyway.
+    async fn warm_up(&self) {
+        let scheme = if self.host.is_loopback() { "http" } else { "https" };
+        tokio::time::timeout(LONGEST_WARM_UP, self.ping(scheme)).await.ok();
     }
 
     /// Some registries let anyone see `/v2/` and ask for a login only on a repository.

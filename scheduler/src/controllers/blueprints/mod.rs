@@ -204,9 +204,10 @@ impl<'a> Controller<'a> {
                 .map(|each| &each.metadata.resource_version)
                 .collect();
             let versions = format!("{:?}", (&blueprint.metadata.uid, blueprint.metadata.generation, theirs));
-            if attempts.get(key).is_none_or(|last| {
-                last.versions != versions || last.retry_at().is_some_and(|at| now >= at)
-            }) {
+            if attempts
+                .get(key)
+                .is_none_or(|last| last.versions != versions || last.retry_at().is_some_and(|at| now >= at))
+            {
                 due.push((
                     key,
                     versions,
