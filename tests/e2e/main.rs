@@ -25,6 +25,7 @@ mod exports;
 mod faults;
 mod follow;
 mod guards;
+mod limits;
 mod moves;
 mod policies;
 mod pools;

@@ -213,13 +213,15 @@ fn a_deployment_drains_reaches_a_private_registry_and_exports_to_a_volume() {
     assert!(!folder.path().join("disk").exists());
 
     refuses_strangers(&site, &elsewhere);
+
+    site.home().kubectl("apply -f ../examples/runner-pool.yaml");
+    site.home().kubectl("wait runnerpool on-prem --for condition=Ready --timeout 120s");
 }
 
 fn refuses_strangers(site: &Site, elsewhere: &Namespace) {
     let (home, (host, _), files) = (site.home(), site.address(), TempDir::new().unwrap());
     home.apply(&site.pool("other", json!({"tasks": {"kinds": []}})));
     home.kubectl("wait runnerpool other --for condition=Ready --timeout 120s");
-    home.kubectl("apply --dry-run=server -f ../examples/runner-pool.yaml");
     let field = |pool: &str, key| home.secret(&format!("{pool}-runner"), key);
     fs::write(files.path().join("ca"), field("near", "scheduler-ca.crt")).unwrap();
     let leader = home.kubectl(&format!("get pod {} -o jsonpath={{.status.podIP}}", site.release.leader()));

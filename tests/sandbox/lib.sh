@@ -8,12 +8,13 @@ fail() {
 
 started=()
 
-# Runs a server in the background until the script ends. Its log is NAME.log.
+# Runs a server in the background until the script ends. Its log is NAME.log, and its id in NAME.pid.
 start() {
   local name=$1
   shift
   "$@" >"$name.log" 2>&1 &
   started+=($!)
+  echo $! >"$name.pid"
 }
 
 stop_all() {

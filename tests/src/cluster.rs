@@ -21,7 +21,8 @@ pub(crate) fn node_address() -> String {
     std::env::var("SANDBOX_NODE_IP").unwrap()
 }
 
-fn sandbox() -> String {
+/// Its folder, which has each server's log.
+pub fn sandbox() -> String {
     std::env::var("SANDBOX_DIR").expect("this test needs the sandbox; use make test")
 }
 

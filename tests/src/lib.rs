@@ -1,4 +1,4 @@
-//! What the end-to-end tests and the benchmark are made of. Anything that goes wrong in here is
+//! What the end-to-end tests, the fault suite and the benchmarks are made of. Anything that goes wrong in here is
 //! a failed test, so it panics.
 #![allow(clippy::unwrap_used)]
 
@@ -24,13 +24,13 @@ use std::{
 
 pub use admission::Registration;
 pub use chart::{CHART, Release};
-pub use cluster::{Namespace, has_node, helm, hosts_dir, kubectl, pod_spec, tell_node_of};
+pub use cluster::{Namespace, has_node, helm, hosts_dir, kubectl, pod_spec, sandbox, tell_node_of};
 pub use control_plane::ControlPlane;
 pub use image::{Image, PLATFORM, digest, noise};
 pub use inbox::Inbox;
 pub use longshore::{Longshore, Running, Scheduler, longshore};
 pub use minio::Minio;
-pub use process::{Output, run, tool};
+pub use process::{Daemon, Output, run, tool};
 pub use registry::{PASSWORD, Registry, free_port};
 pub use relay::{Fault, Gate, Relay, Seen, reply};
 pub use signer::Signer;

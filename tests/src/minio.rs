@@ -5,10 +5,11 @@ use std::{
     process::{Command, Stdio},
 };
 
+use bytes::Bytes;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
-use crate::{Longshore, eventually, free_port, process::Daemon, run};
+use crate::{HTTP, Longshore, RUNTIME, eventually, free_port, process::Daemon, run};
 
 const KEYS: [(&str, &str); 2] = [("AWS_ACCESS_KEY_ID", "minio"), ("AWS_SECRET_ACCESS_KEY", "minio-secret")];
 
@@ -79,6 +80,23 @@ impl Minio {
         let listed = self
             .aws(&format!("s3api list-objects-v2 --bucket backups --prefix {start} --query Contents[].Key"));
         serde_json::from_str::<Option<_>>(&listed).unwrap().unwrap_or_default()
+    }
+
+    /// Lets anyone read the bucket, as [`Self::read`] needs.
+    pub fn publish(&self) {
+        let rule = json!({"Effect": "Allow", "Principal": "*", "Action": "s3:GetObject", "Resource": "arn:aws:s3:::backups/*"});
+        self.aws(&format!(
+            "s3api put-bucket-policy --bucket backups --policy {}",
+            json!({"Version": "2012-10-17", "Statement": [rule]})
+        ));
+    }
+
+    /// Far quicker than the CLI.
+    pub fn read(&self, key: &str) -> Option<Bytes> {
+        let get = HTTP.get(format!("{}/backups/{key}", self.url));
+        RUNTIME.block_on(async {
+            Some(get.send().await.unwrap().error_for_status().ok()?.bytes().await.unwrap())
+        })
     }
 
     /// Multipart uploads that were neither completed nor aborted. MinIO lists them only by key.

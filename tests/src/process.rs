@@ -44,7 +44,7 @@ pub fn tool(line: &str) -> String {
 }
 
 /// A process that is killed when this is dropped.
-pub(crate) struct Daemon(pub Child);
+pub struct Daemon(pub Child);
 
 impl Daemon {
     /// Seconds, in user and in kernel mode.

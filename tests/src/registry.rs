@@ -11,6 +11,7 @@ use std::{
     },
 };
 
+use bytes::Bytes;
 use reqwest::{Method, RequestBuilder};
 use serde_json::json;
 use tempfile::TempDir;
@@ -160,26 +161,25 @@ impl Registry {
         .unwrap();
     }
 
+    /// What it serves at `/v2/PATH`, if anything.
+    pub fn read(&self, path: &str) -> Option<Bytes> {
+        let accept = "application/vnd.oci.image.index.v1+json, application/vnd.oci.image.manifest.v1+json";
+        let get = self.request(Method::GET, path).header("accept", accept);
+        RUNTIME.block_on(async {
+            Some(get.send().await.unwrap().error_for_status().ok()?.bytes().await.unwrap())
+        })
+    }
+
     /// Of the bytes that it serves for `HOST/REPOSITORY:TAG`.
     pub fn digest_of(&self, image: &str) -> String {
         let (repository, tag) = image.split_once('/').unwrap().1.split_once(':').unwrap();
-        let get = self.request(Method::GET, &format!("{repository}/manifests/{tag}"));
-        let get = get.header(
-            "accept",
-            "application/vnd.oci.image.index.v1+json, application/vnd.oci.image.manifest.v1+json",
-        );
-        crate::digest(&RUNTIME.block_on(async { get.send().await?.bytes().await }).unwrap())
+        crate::digest(&self.read(&format!("{repository}/manifests/{tag}")).unwrap_or_default())
     }
 
     /// Whether it serves the manifest that `HOST/REPOSITORY:TAG@DIGEST` names.
     pub fn has(&self, image: &str) -> bool {
         let (name, digest) = image.split_once('/').unwrap().1.split_once('@').unwrap();
-        let get =
-            self.request(Method::GET, &format!("{}/manifests/{digest}", name.split(':').next().unwrap()));
-        let answer = RUNTIME.block_on(async {
-            get.header("accept", "application/vnd.oci.image.manifest.v1+json").send().await
-        });
-        answer.unwrap().status().is_success()
+        self.read(&format!("{}/manifests/{digest}", name.split(':').next().unwrap())).is_some()
     }
 
     fn request(&self, method: Method, path: &str) -> RequestBuilder {

@@ -27,6 +27,8 @@ pub struct Seen {
     pub headers: HeaderMap,
     /// Body bytes, both ways.
     pub bytes: usize,
+    /// What the server behind answered, if it was asked.
+    pub status: Option<u16>,
 }
 
 impl Seen {
@@ -77,7 +79,7 @@ pub fn reply(status: u16, headers: &[(&str, &str)], body: &str) -> Fault {
 type Rule = Box<dyn FnMut(&Seen) -> Fault + Send>;
 
 struct Shared {
-    registry: String,
+    server: String,
     rule: Mutex<Rule>,
     log: Mutex<Vec<Seen>>,
 }
@@ -90,10 +92,14 @@ pub struct Relay {
 
 impl Relay {
     pub fn to(registry: &Registry) -> Self {
+        Self::before(&registry.host)
+    }
+
+    /// Of any server that speaks plain HTTP at `ADDRESS:PORT`.
+    pub fn before(server: &str) -> Self {
         let rule: Rule = Box::new(|_| Fault::None);
-        let shared =
-            Arc::new(Shared { registry: registry.host.clone(), rule: rule.into(), log: Mutex::default() });
-        let address: IpAddr = registry.host.split(':').next().unwrap().parse().unwrap();
+        let shared = Arc::new(Shared { server: server.into(), rule: rule.into(), log: Mutex::default() });
+        let address: IpAddr = server.split(':').next().unwrap().parse().unwrap();
         let listener = RUNTIME.block_on(TcpListener::bind((address, free_port()))).unwrap();
         let host = listener.local_addr().unwrap().to_string();
         if !address.is_loopback() {
@@ -132,8 +138,13 @@ async fn relay(State(shared): State<Arc<Shared>>, request: Request) -> Response 
     let (head, body) = request.into_parts();
     // A client that gave up half-way has sent the registry nothing.
     let Ok(body) = axum::body::to_bytes(body, usize::MAX).await else { return Response::default() };
-    let mut seen =
-        Seen { method: head.method, path: head.uri.to_string(), headers: head.headers, bytes: body.len() };
+    let mut seen = Seen {
+        method: head.method,
+        path: head.uri.to_string(),
+        headers: head.headers,
+        bytes: body.len(),
+        status: None,
+    };
     let fault = (shared.rule.lock().unwrap())(&seen);
     if let Fault::Reply(response) = fault {
         shared.log.lock().unwrap().push(seen);
@@ -143,7 +154,7 @@ async fn relay(State(shared): State<Arc<Shared>>, request: Request) -> Response 
         seen.headers.remove(name);
     }
     let path = if let Fault::Rewrite(path) = &fault { path } else { &seen.path };
-    let request = HTTP.request(seen.method.clone(), format!("http://{}{path}", shared.registry));
+    let request = HTTP.request(seen.method.clone(), format!("http://{}{path}", shared.server));
     let Ok(answer) = request.headers(seen.headers.clone()).body(body).send().await else {
         return Response::builder().status(502).body(Body::empty()).unwrap();
     };
@@ -156,7 +167,7 @@ async fn relay(State(shared): State<Arc<Shared>>, request: Request) -> Response 
         Fault::Corrupt => body.iter_mut().rev().take(1).for_each(|byte| *byte ^= 1),
         _ => {}
     }
-    seen.bytes += body.len();
+    (seen.bytes, seen.status) = (seen.bytes + body.len(), Some(status.as_u16()));
     shared.log.lock().unwrap().push(seen);
     let start = stream::iter([Ok::<_, io::Error>(body)]);
     let mut response = Response::new(match fault {

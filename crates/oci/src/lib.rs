@@ -1,6 +1,7 @@
 //! Image names, a registry client, image layouts and the copy engine. Knows nothing of Kubernetes
 //! or AWS.
 
+pub mod address;
 mod auth;
 mod backoff;
 mod blob;

@@ -81,6 +81,7 @@ impl Executor {
             Location::Folder(root) => return Ok(Arc::new(Folder::new(root.clone()))),
             Location::Bucket { bucket, path } => (bucket, path),
         };
+        access.check()?;
         let keys = match &access.keys {
             Some(source) => {
                 Some(self.secrets.as_ref().ok_or_else(|| cannot("a cluster's Secrets"))?.keys(source).await?)

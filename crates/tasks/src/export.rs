@@ -3,7 +3,7 @@
 use std::{collections::BTreeSet, fmt};
 
 use longshore_oci::{
-    Digest, Platform, Prefix, Reference, Repository,
+    Digest, Error, ErrorKind, Platform, Prefix, Reference, Repository, address,
     layout::{Owner, Record, Seal},
     storage::Location,
 };
@@ -106,6 +106,15 @@ pub struct Saved {
     pub notes: Vec<String>,
 }
 
+impl BucketAccess {
+    pub(crate) fn check(&self) -> Result<(), Error> {
+        let Some(endpoint) = &self.endpoint else { return Ok(()) };
+        let unusable =
+            |cause| Error::new(ErrorKind::Invalid, format!("the S3 endpoint is not a URL: {cause}"));
+        address::check(&endpoint.parse().map_err(unusable)?)
+    }
+}
+
 impl Export {
     /// Whether only a worker in the cluster can do it, for want of its volumes or its Secrets.
     pub fn needs_cluster(&self) -> bool {
@@ -170,5 +179,20 @@ impl fmt::Display for Export {
             Step::Seal(_) => write!(f, "finishing {}", self.to),
             Step::CleanUp => write!(f, "deleting {}", self.to),
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_bucket_may_not_be_at_a_link_local_address() {
+        let is_allowed =
+            |url: &str| BucketAccess { endpoint: Some(url.into()), ..Default::default() }.check().is_ok();
+        assert_eq!(
+            ["http://10.0.0.1:9000", "http://169.254.7.7", "169.254.7.7"].map(is_allowed),
+            [true, false, false]
+        );
     }
 }

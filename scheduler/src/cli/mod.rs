@@ -71,6 +71,8 @@ pub(crate) enum Command {
     /// Copy images to the mirror, then move the cluster's workloads to it
     Sync(Sync),
     /// Watch the cluster, and keep its images and workloads in the mirror
+    #[command(after_help = "Examples:\n  longshore run --to registry.example.com/mirror --rewrite off\n  \
+        longshore run --to registry.example.com/mirror --namespace-selector mirror=yes")]
     Run(Run),
     /// Show where each image and workload stands
     Status(Status),
@@ -89,12 +91,18 @@ pub(crate) enum Command {
     /// Check the cluster, permissions, mirror and queues, and whether it is safe to uninstall
     Doctor(Doctor),
     /// Print the custom resource definitions that `run` needs
+    #[command(after_help = "Example:\n  longshore crds | kubectl apply --server-side -f -")]
     Crds(Output),
     /// Print a shell completion script
+    #[command(
+        after_help = "Example:\n  longshore completions bash > ~/.local/share/bash-completion/completions/longshore"
+    )]
     Completions { shell: clap_complete::Shell },
 }
 
 #[derive(Debug, Args)]
+#[command(after_help = "Examples:\n  longshore scan -n shop\n  \
+    helm template shop ./chart | longshore scan -f - -o json")]
 pub(crate) struct Scan {
     #[command(flatten)]
     pub output: Output,
@@ -103,6 +111,9 @@ pub(crate) struct Scan {
 }
 
 #[derive(Debug, Args)]
+#[command(after_help = "Examples:\n  longshore sync --to registry.example.com/mirror --dry-run\n  \
+    longshore sync --to registry.example.com/mirror -n shop\n  \
+    longshore sync --to registry.example.com/mirror nginx:1.27 redis:7")]
 pub(crate) struct Sync {
     /// The mirror: a registry and optionally a path, as in registry.example.com/mirror
     #[arg(long, value_name = "PREFIX")]
@@ -128,8 +139,11 @@ pub(crate) struct Sync {
 }
 
 #[derive(Debug, Args)]
-#[command(after_help = "It takes the flags of `run`. To check a scheduler's own account and settings:\n  \
-    kubectl -n longshore exec deploy/longshore -- longshore doctor")]
+#[command(
+    after_help = "It takes the flags of `run`; in a scheduler's pod, it checks that account and those settings.\n\n\
+    Examples:\n  longshore doctor --to registry.example.com/mirror\n  \
+    kubectl -n longshore exec deploy/longshore -- longshore doctor"
+)]
 pub(crate) struct Doctor {
     #[command(flatten)]
     pub output: Output,
@@ -138,6 +152,8 @@ pub(crate) struct Doctor {
 }
 
 #[derive(Debug, Args)]
+#[command(after_help = "Examples:\n  longshore status\n  \
+    longshore status -n shop -o json")]
 pub(crate) struct Status {
     /// The mirror [default: the one that the cluster last used]
     #[arg(long, value_name = "PREFIX")]
@@ -157,6 +173,8 @@ pub(crate) struct Status {
 }
 
 #[derive(Debug, Args)]
+#[command(after_help = "Examples:\n  longshore revert --dry-run\n  \
+    longshore revert -n shop -l app=web")]
 pub(crate) struct Revert {
     /// Change nothing; say what would be put back
     #[arg(long)]
@@ -214,4 +232,43 @@ fn web_address(text: &str) -> Result<url::Url, &'static str> {
 fn qualified_name(text: &str) -> Result<String, &'static str> {
     let (namespace, name) = text.split_once('/').ok_or("write NAMESPACE/NAME")?;
     object_name(namespace).and(object_name(name)).map(|_| text.into())
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::CommandFactory;
+    use proptest::prelude::*;
+
+    use super::*;
+
+    #[test]
+    fn every_command_has_examples_that_parse() {
+        for command in Cli::command().get_subcommands() {
+            let (name, help) =
+                (command.get_name(), command.get_after_help().map(ToString::to_string).unwrap_or_default());
+            let examples: Vec<_> =
+                help.lines().filter_map(|line| line.split_once(&format!("longshore {name}"))).collect();
+            assert!(!examples.is_empty(), "{name}");
+            for (before, rest) in examples {
+                let token = before.contains("LONGSHORE_TOKEN").then_some("--token=t");
+                let words = rest.split_whitespace().take_while(|word| !["|", ">"].contains(word));
+                Cli::try_parse_from(["longshore", name].into_iter().chain(words).chain(token)).unwrap();
+            }
+        }
+    }
+
+    proptest! {
+        #[test]
+        fn a_duration_is_the_sum_of_its_parts_or_is_refused(hours in 0..10_000i64, minutes in 0..100i64, seconds in 0..100i64) {
+            let sum = (hours * 60 + minutes) * 60 + seconds;
+            let expected = (1..=365 * 86_400).contains(&sum).then(|| SignedDuration::from_secs(sum));
+            prop_assert_eq!(duration(&format!("{hours}h{minutes}m{seconds}s")).ok(), expected);
+        }
+
+        #[test]
+        fn any_duration_that_is_taken_can_be_waited_for(text in r"-?(P?T?[0-9]{1,20}(\.[0-9]+)?(ns|ms|s|m|h|d|S|H)){1,2}") {
+            let now = jiff::Timestamp::now();
+            prop_assert!(duration(&text).ok().is_none_or(|taken| now.checked_add(taken).is_ok_and(|then| then > now)));
+        }
+    }
 }

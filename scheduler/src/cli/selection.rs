@@ -77,6 +77,10 @@ impl ClusterSelection {
         Filter::new(&self.include, &self.exclude).within(&self.allow_registry)
     }
 
+    pub(crate) fn registries(&self) -> Filter {
+        Filter::default().within(&self.allow_registry)
+    }
+
     pub(crate) fn is_whole_cluster(&self) -> bool {
         self.namespace.is_empty() && self.selector.is_none() && self.namespace_selector.is_none()
     }

@@ -107,7 +107,7 @@ impl<'a> Replica<'a> {
                 net::bind(options.pools.runner_listen, "--runner-listen").await?,
                 server::routes(equipment.exchange.subscribe()),
             );
-            services.spawn(tls::serve(tcp, identity.clone().filter(|_| url.scheme() == "https"), routes));
+            services.spawn(net::serve(tcp, identity.clone().filter(|_| url.scheme() == "https"), routes));
         }
         let become_ready = async {
             certified(identity).await;
@@ -193,6 +193,7 @@ impl<'a> Replica<'a> {
             watched: namespaces.clone(),
             allotments: options.exporting.tenant_exports.clone(),
             mirror: options.to.clone(),
+            registries: options.selection.registries(),
         };
         let places = tenancy.places();
         let exports = async {

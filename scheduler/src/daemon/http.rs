@@ -42,7 +42,7 @@ impl Probes {
             .route("/healthz", get("ok\n"))
             .route("/readyz", get(ready))
             .route("/metrics", get(metrics));
-        axum::serve(listener, routes.with_state(self)).await.ok();
+        crate::net::serve(listener, None, routes.with_state(self)).await;
     }
 }
 

@@ -2,6 +2,7 @@
 
 mod certificate;
 pub(crate) mod keeper;
+mod server;
 pub(crate) mod tls;
 
 use std::{
@@ -15,6 +16,7 @@ use aws_lc_rs::{
     digest::{SHA256, digest},
     rand,
 };
+pub(crate) use server::{Refusal, read_body, serve};
 use tokio::net::TcpListener;
 
 /// `[::]` means every address, on a machine without IPv6 too.

@@ -1,15 +1,9 @@
 //! TLS connections, each with whatever certificate is current when it is made.
 
-use std::{io, net::SocketAddr, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
 use anyhow::Context;
-use axum::{Router, serve::ListenerExt};
-use tokio::{
-    net::{TcpListener, TcpStream},
-    sync::watch,
-    task::JoinSet,
-    time::timeout,
-};
+use tokio::{net::TcpStream, sync::watch, time::timeout};
 use tokio_rustls::{
     TlsAcceptor,
     rustls::{
@@ -20,7 +14,6 @@ use tokio_rustls::{
     server::TlsStream,
 };
 
-const HANDSHAKES_AT_ONCE: usize = 256;
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(5);
 
 #[derive(Clone)]
@@ -45,52 +38,6 @@ pub(crate) fn identity(chain: &[u8], key: &[u8]) -> anyhow::Result<Identity> {
     Ok(Identity { config: config.into(), authority: String::new() })
 }
 
-struct Listener {
-    tcp: TcpListener,
-    identity: Current,
-    /// Apart from accepting, so that a silent client holds up no other.
-    handshakes: JoinSet<Option<(TlsStream<TcpStream>, SocketAddr)>>,
-}
-
-impl Listener {
-    fn new(tcp: TcpListener, identity: Current) -> Self {
-        Self { tcp, identity, handshakes: JoinSet::new() }
-    }
-}
-
-impl axum::serve::Listener for Listener {
-    type Io = TlsStream<TcpStream>;
-    type Addr = SocketAddr;
-
-    async fn accept(&mut self) -> (Self::Io, SocketAddr) {
-        loop {
-            tokio::select! {
-                Some(done) = self.handshakes.join_next() => if let Ok(Some(connection)) = done {
-                    return connection;
-                },
-                (stream, peer) = axum::serve::Listener::accept(&mut self.tcp), if self.handshakes.len() < HANDSHAKES_AT_ONCE => {
-                    let identity = self.identity.borrow().clone();
-                    self.handshakes.spawn(async move { Some((handshake(stream, identity?).await?, peer)) });
-                }
-            }
-        }
-    }
-
-    fn local_addr(&self) -> io::Result<SocketAddr> {
-        self.tcp.local_addr()
-    }
-}
-
-async fn handshake(stream: TcpStream, identity: Identity) -> Option<TlsStream<TcpStream>> {
-    stream.set_nodelay(true).ok();
+pub(super) async fn handshake(stream: TcpStream, identity: Identity) -> Option<TlsStream<TcpStream>> {
     timeout(HANDSHAKE_TIMEOUT, TlsAcceptor::from(identity.config).accept(stream)).await.ok()?.ok()
-}
-
-/// With TLS if there is an `identity`. It never ends.
-pub(crate) async fn serve(tcp: TcpListener, identity: Option<Current>, routes: Router) {
-    let served = match identity {
-        Some(identity) => axum::serve(Listener::new(tcp, identity), routes).await,
-        None => axum::serve(tcp.tap_io(|stream| stream.set_nodelay(true).unwrap_or_default()), routes).await,
-    };
-    served.unwrap_or_default();
 }

@@ -62,7 +62,7 @@ struct Stderr;
 
 impl Write for Stderr {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        bars().suspend(|| io::stderr().write_all(bytes)).map(|()| bytes.len())
+        bars().suspend(|| io::stderr().write_all(super::harmless(bytes).as_bytes())).map(|()| bytes.len())
     }
 
     fn flush(&mut self) -> io::Result<()> {

@@ -27,12 +27,24 @@ pub(crate) fn result(output: &Output, result: &(impl Serialize + Display)) -> an
 
 /// A reader that has seen enough, such as `head`, is not an error.
 pub(crate) fn print(text: impl AsRef<[u8]>) -> anyhow::Result<()> {
-    match io::stdout().lock().write_all(text.as_ref()) {
+    match io::stdout().lock().write_all(harmless(text.as_ref()).as_bytes()) {
         Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
             Err(anyhow::anyhow!("cannot write the result: {error}"))
         }
         _ => Ok(()),
     }
+}
+
+/// All that is printed passes here. A control character becomes the escape that JSON has for it.
+fn harmless(bytes: &[u8]) -> String {
+    let mut text = String::with_capacity(bytes.len());
+    for c in String::from_utf8_lossy(bytes).chars() {
+        match c {
+            c if c.is_control() && !matches!(c, '\n' | '\t') => text += &format!("\\u{:04x}", u32::from(c)),
+            c => text.push(c),
+        }
+    }
+    text
 }
 
 pub(crate) fn size(bytes: u64) -> String {

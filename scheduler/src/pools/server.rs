@@ -1,13 +1,9 @@
 //! The runners' API. Every replica serves it, and only the leader has an exchange behind it.
 
-use std::{
-    sync::{Arc, Weak},
-    time::Duration,
-};
+use std::sync::{Arc, Weak};
 
 use axum::{
     Router,
-    body::to_bytes,
     extract::{Path, Request, State},
     http::{
         StatusCode,
@@ -24,16 +20,14 @@ use tokio::{
 };
 
 use super::Exchange;
-use crate::net::is_same_secret;
+use crate::net::{Refusal, is_same_secret, read_body};
 
-const BODY_TIMEOUT: Duration = Duration::from_secs(10);
 const MAX_NAME: usize = 253;
 const NOT_NOW: Refusal =
     (StatusCode::SERVICE_UNAVAILABLE, "this replica does not lead, or has only just begun to");
 const STRANGER: Refusal =
     (StatusCode::UNAUTHORIZED, "that is not this pool's token; take it from the pool's Secret");
 
-type Refusal = (StatusCode, &'static str);
 type Leading = watch::Receiver<Weak<Exchange>>;
 
 pub(crate) fn routes(leading: Leading) -> Router {
@@ -98,9 +92,7 @@ fn authenticate(exchange: &Exchange, pool: &str, request: &Request) -> Result<()
 }
 
 async fn read(request: Request) -> Result<Report, Refusal> {
-    let body = timeout(BODY_TIMEOUT, to_bytes(request.into_body(), MAX_BODY_BYTES)).await;
-    let body = body.map_err(|_| (StatusCode::REQUEST_TIMEOUT, "the body came too slowly"))?;
-    let body = body.map_err(|_| (StatusCode::PAYLOAD_TOO_LARGE, "a body may have 1 MiB"))?;
+    let body = read_body(request.into_body(), MAX_BODY_BYTES).await?;
     let report = serde_json::from_slice(&body)
         .ok()
         .filter(|report: &Report| report.runner.len().max(report.process.len()) <= MAX_NAME);

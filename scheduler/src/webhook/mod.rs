@@ -9,8 +9,8 @@ use std::{
 
 use axum::{
     Router,
-    body::Bytes,
-    extract::{self, DefaultBodyLimit},
+    body::Body,
+    extract,
     http::{StatusCode, header::CONTENT_TYPE},
     response::{IntoResponse, Response},
     routing::post,
@@ -56,13 +56,17 @@ pub(crate) async fn start(
     let servers = watch::Sender::new(live.read(|snapshot| Servers::new(snapshot, &policy)));
     let trials = Arc::new(Trials::new(live.clone()));
     let webhook = Arc::new(Webhook { live, policy, state, servers, trials });
-    let routes = Router::new().route("/mutate", post(review)).layer(DefaultBodyLimit::max(MAX_REVIEW_BYTES));
-    tasks.spawn(tls::serve(tcp, identity, routes.with_state(webhook.clone())));
+    let routes = Router::new().route("/mutate", post(review));
+    tasks.spawn(net::serve(tcp, identity, routes.with_state(webhook.clone())));
     tasks.spawn(webhook.follow_servers());
     Ok(())
 }
 
-async fn review(extract::State(webhook): extract::State<Arc<Webhook>>, body: Bytes) -> Response {
+async fn review(extract::State(webhook): extract::State<Arc<Webhook>>, body: Body) -> Response {
+    let body = match net::read_body(body, MAX_REVIEW_BYTES).await {
+        Ok(body) => body,
+        Err(refusal) => return refusal.into_response(),
+    };
     let began = Instant::now();
     let mut review: Value = serde_json::from_slice(&body).unwrap_or_default();
     let Some(request) = review.get_mut("request").filter(|request| request["uid"].is_string()) else {

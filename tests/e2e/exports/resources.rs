@@ -99,9 +99,11 @@ fn a_tenant_sees_only_its_namespace_and_borrows_nothing() {
     let logins = json!({"auths": {&private.host: {"username": "team", "password": PASSWORD}}}).to_string();
     let mut scheduler = Scheduler::reserve();
     let options = format!(
-        "-n {},{} --tenant-exports {at}/{{namespace}} --ca-file {}",
+        "-n {},{} --tenant-exports {at}/{{namespace}} --allow-registry {},{} --ca-file {}",
         ours.name,
         theirs.name,
+        world.from.host,
+        private.host,
         private.ca_file().display()
     );
     scheduler.start_with(&options, |run| run.file(".docker/config.json", &logins));
@@ -144,9 +146,11 @@ fn a_tenant_sees_only_its_namespace_and_borrows_nothing() {
 
     // What its own login fetched is not left for the next export that has none.
     let mut next = on_disk(&theirs);
-    next["additionalImages"] = json!([secret]);
+    let forbidden = world.source.push("forbidden:1", &Image::small());
+    next["additionalImages"] = json!([secret, forbidden]);
     theirs.apply(&export("next", next));
-    assert_eq!(ends(&theirs, "next", "FAILED")["failedImages"], 1);
+    assert_eq!(ends(&theirs, "next", "FAILED")["failedImages"], 2);
+    assert_has(&images(&theirs, "next")[&forbidden]["status"]["error"], "--allow-registry");
 }
 
 #[test]

@@ -42,6 +42,10 @@ pub fn calls(operation: &str, about: &str) -> Vec<Call> {
     CALLS.lock().unwrap().iter().filter(|call| call.is(operation, about)).cloned().collect()
 }
 
+pub fn all_calls() -> Vec<Call> {
+    CALLS.lock().unwrap().clone()
+}
+
 pub(super) fn error(status: u16, code: &str, message: &str) -> Answer {
     (status, json!({"__type": code, "message": message}))
 }

@@ -19,7 +19,7 @@ use std::{
 
 pub use codebuild::{Script, builds_of, release, script};
 pub use eks::EksCluster;
-pub use gateway::{Call, calls, intercept};
+pub use gateway::{Call, all_calls, calls, intercept};
 pub use iam::{allows, assert_all_allowed};
 use serde_json::{Value, json};
 
@@ -35,7 +35,7 @@ pub fn sam_build() -> PathBuf {
 }
 
 fn sandbox() -> PathBuf {
-    std::env::var_os("SANDBOX_DIR").expect("this needs the sandbox; use make test").into()
+    crate::sandbox().into()
 }
 
 /// The gateway takes the access key's id as the name of a role.

@@ -38,7 +38,7 @@ impl Client {
             config = config.credentials_provider(assumed.build().await);
         }
         if let Some(endpoint) = endpoint {
-            config = config.endpoint_url(endpoint);
+            config = config.endpoint_url(endpoint).http_client(super::guard::http_client());
         }
         // Such stores refuse the SDK's default checksums, and have no wildcard DNS.
         if !is_aws {

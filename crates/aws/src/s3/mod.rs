@@ -4,6 +4,7 @@ mod bucket;
 mod client;
 mod copy;
 mod folder;
+mod guard;
 mod upload;
 
 use std::sync::Arc;

@@ -11,6 +11,7 @@ use longshore_oci::text;
 use super::{BadInput, Inventory, Use};
 
 const EXTENSIONS: [&str; 3] = ["yaml", "yml", "json"];
+const MAX_LIST_LINES: usize = 1_000_000;
 
 impl Inventory {
     /// Reads manifests from a file, from `-`, or from every YAML and JSON file under a folder.
@@ -33,6 +34,9 @@ impl Inventory {
     /// Reads one image a line. `#` starts a comment.
     pub fn add_list(&mut self, path: &Path) -> Result<(), BadInput> {
         let (file, text) = read(path)?;
+        if text.lines().nth(MAX_LIST_LINES).is_some() {
+            return Err(BadInput(format!("{file} has over {MAX_LIST_LINES} lines; split it")));
+        }
         for (line, content) in (1..).zip(text.lines()) {
             let name = content.split('#').next().unwrap_or_default().trim();
             if !name.is_empty() {

@@ -7,10 +7,13 @@ use serde_json::{Deserializer, value::RawValue};
 
 use super::{
     Fault,
-    node::{Content, MAX_DEPTH, Node, too_deep},
+    node::{Budget, Content, MAX_DEPTH, Node, too_deep},
 };
 
 pub(super) fn read(text: &str) -> Result<Vec<Rc<Node>>, Fault> {
+    // Each value or key has one of these next to it. Lines count too, since each is remembered.
+    Budget::default()
+        .spend(text.bytes().filter(|byte| b",:[{".contains(byte)).count().max(text.lines().count()), 1)?;
     let lines = text.split('\n').map(|line| line.as_ptr().addr()).collect::<Vec<_>>();
     let invalid = |error: serde_json::Error| (error.line(), format!("this is not JSON: {error}"));
     Deserializer::from_str(text).into_iter().map(|value| node(value.map_err(invalid)?, &lines, 0)).collect()

@@ -5,14 +5,38 @@ use std::{collections::BTreeMap, rc::Rc};
 use super::Fault;
 
 pub(super) const MAX_DEPTH: usize = 200;
-/// Counting each alias as what it stands for.
+/// For a whole file. Keys count, and an alias counts as what it stands for.
 const MAX_VALUES: usize = 10_000_000;
+/// So much text counts as one more value, which takes about as much memory.
+const VALUE_BYTES: usize = 64;
+
+/// The values that a file has had so far. They are counted before room is made for them.
+#[derive(Default)]
+pub(super) struct Budget(usize);
+
+impl Budget {
+    pub(super) fn spend(&mut self, values: usize, line: usize) -> Result<(), Fault> {
+        self.0 = self.0.saturating_add(values);
+        if self.0 > MAX_VALUES {
+            return Err((
+                line,
+                format!("the file expands to over {MAX_VALUES} values; split it, or use fewer aliases"),
+            ));
+        }
+        Ok(())
+    }
+}
+
+fn weight(text: &str) -> usize {
+    1 + text.len() / VALUE_BYTES
+}
 
 pub(super) struct Node {
     pub line: usize,
     pub content: Content,
+    /// What it costs a [`Budget`].
+    pub values: usize,
     depth: usize,
-    values: usize,
 }
 
 pub(super) enum Content {
@@ -28,22 +52,19 @@ pub(super) fn too_deep(line: usize) -> Fault {
 }
 
 impl Node {
-    /// Refuses a node that could not be walked in bounded time and stack.
+    /// Refuses a node that could not be walked in a bounded stack.
     pub(super) fn new(line: usize, content: Content) -> Result<Rc<Self>, Fault> {
+        let own = match &content {
+            Content::Text(text) => weight(text),
+            Content::Map(fields) => 1 + fields.keys().map(|key| weight(key)).sum::<usize>(),
+            Content::Null | Content::List(_) => 1,
+        };
         let mut node = Self { line, content, depth: 0, values: 0 };
-        (node.depth, node.values) = node.children().fold((0, 1), |(depth, values): (usize, usize), child| {
-            (depth.max(child.depth + 1), values.saturating_add(child.values))
-        });
-        if node.depth > MAX_DEPTH {
-            Err(too_deep(line))
-        } else if node.values > MAX_VALUES {
-            Err((
-                line,
-                format!("the document expands to over {MAX_VALUES} values; split it, or use fewer aliases"),
-            ))
-        } else {
-            Ok(Rc::new(node))
-        }
+        (node.depth, node.values) =
+            node.children().fold((0, own), |(depth, values): (usize, usize), child| {
+                (depth.max(child.depth + 1), values.saturating_add(child.values))
+            });
+        if node.depth > MAX_DEPTH { Err(too_deep(line)) } else { Ok(Rc::new(node)) }
     }
 
     /// Follows a JSON pointer through maps.

@@ -9,7 +9,7 @@ use granit_parser::{Event, Parser, ScalarStyle};
 
 use super::{
     Fault,
-    node::{Content, MAX_DEPTH, Node, too_deep},
+    node::{Budget, Content, MAX_DEPTH, Node, too_deep},
 };
 
 /// A list or map whose end has not come yet.
@@ -24,11 +24,12 @@ struct Open {
 pub(super) fn read(text: &str, mut each: impl FnMut(&Node) -> Result<(), Fault>) -> Result<(), Fault> {
     // The parser numbers each definition, so a redefined anchor is a new one.
     let mut anchors = HashMap::new();
-    let mut open: Vec<Open> = Vec::new();
+    let (mut open, mut budget) = (Vec::<Open>::new(), Budget::default());
     for event in Parser::new_from_str(text) {
         let (event, span) =
             event.map_err(|error| (error.marker().line(), format!("this is not YAML: {}", error.info())))?;
         let line = span.start.line();
+        let is_end = matches!(event, Event::SequenceEnd | Event::MappingEnd);
         let (node, anchor) = match event {
             Event::SequenceStart(..) | Event::MappingStart(..) if open.len() > MAX_DEPTH => {
                 return Err(too_deep(line));
@@ -68,6 +69,8 @@ pub(super) fn read(text: &str, mut each: impl FnMut(&Node) -> Result<(), Fault>)
             }
             _ => continue,
         };
+        // What a list or map holds has been counted already.
+        budget.spend(if is_end { 1 } else { node.values }, line)?;
         if anchor != 0 {
             anchors.insert(anchor, node.clone());
         }

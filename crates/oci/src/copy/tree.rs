@@ -12,6 +12,8 @@ use crate::{Descriptor, Digest, Error, Manifest, Result};
 
 const MAX_DEPTH: usize = 4;
 const MAX_MANIFESTS: usize = 1024;
+/// Of all of an image's manifests together, which bounds its layers too.
+const MAX_BYTES: usize = 32 << 20;
 const MAX_VARIANTS: usize = 64;
 /// For one manifest. The real bound is the host's, shared by every image.
 pub(super) const AT_ONCE: usize = 16;
@@ -29,6 +31,33 @@ impl Contents {
     }
 }
 
+/// What an image has turned out to hold so far.
+#[derive(Default)]
+struct Tally {
+    manifests: AtomicUsize,
+    bytes: AtomicUsize,
+}
+
+impl Tally {
+    fn add(&self, manifest: &Manifest) {
+        self.manifests.fetch_add(manifest.children().len(), Relaxed);
+        self.bytes.fetch_add(manifest.bytes().len(), Relaxed);
+    }
+
+    fn check(&self, depth: usize) -> Result<()> {
+        let excess = if depth > MAX_DEPTH {
+            format!("nests indexes over {MAX_DEPTH} deep")
+        } else if self.manifests.load(Relaxed) > MAX_MANIFESTS {
+            format!("has over {MAX_MANIFESTS} manifests")
+        } else if self.bytes.load(Relaxed) > MAX_BYTES {
+            format!("has over {} MiB of manifests", MAX_BYTES >> 20)
+        } else {
+            return Ok(());
+        };
+        Err(Error::invalid(format!("the image {excess}; name a part of it by digest, or --exclude it")))
+    }
+}
+
 /// Runs everything to its end before reporting the first failure. What succeeded stays in the
 /// destination, so a copy that is stopped by a rate limit gets further on each attempt.
 pub(super) async fn all<T>(work: Vec<impl Future<Output = Result<T>>>) -> Result<Vec<T>> {
@@ -42,22 +71,19 @@ pub(super) async fn all<T>(work: Vec<impl Future<Output = Result<T>>>) -> Result
 impl Job<'_> {
     /// Copies what `manifest` points at, but not `manifest` itself.
     pub(super) async fn contents(&self, manifest: &Manifest) -> Result<Contents> {
-        self.walk(manifest, 0, &AtomicUsize::new(0)).await
+        self.walk(manifest, 0, &Tally::default()).await
     }
 
     fn walk<'a>(
         &'a self,
         manifest: &'a Manifest,
         depth: usize,
-        seen: &'a AtomicUsize,
+        seen: &'a Tally,
     ) -> BoxFuture<'a, Result<Contents>> {
         Box::pin(async move {
             let children = manifest.children();
-            if depth > MAX_DEPTH || seen.fetch_add(children.len(), Relaxed) + children.len() > MAX_MANIFESTS {
-                return Err(Error::invalid(format!(
-                    "the image nests indexes over {MAX_DEPTH} deep, or has over {MAX_MANIFESTS} manifests"
-                )));
-            }
+            seen.add(manifest);
+            seen.check(depth)?;
             all(manifest.blobs().map(|blob| self.blob(blob)).collect()).await?;
             let own = manifest.config().map(|config| Variant {
                 platform: None,
@@ -75,7 +101,8 @@ impl Job<'_> {
         })
     }
 
-    async fn child(&self, child: &Descriptor, depth: usize, seen: &AtomicUsize) -> Result<Contents> {
+    async fn child(&self, child: &Descriptor, depth: usize, seen: &Tally) -> Result<Contents> {
+        seen.check(depth + 1)?;
         let (manifest, present) = self.load(&child.digest).await?;
         let mut contents = self.walk(&manifest, depth + 1, seen).await?;
         if !present {

@@ -71,5 +71,18 @@ mod tests {
             let ours = [super::reference::is_path(&text), super::host::is_host(&text)];
             prop_assert_eq!(ours, GRAMMAR.each_ref().map(|grammar| grammar.is_match(&text)));
         }
+
+        #[test]
+        fn a_reference_is_normalised_once_and_keeps_its_tag_and_digest(
+            name in r"((index\.)?docker\.io/|localhost/|A/|a_b\.c/|\[::1\](:1)?/|a:1/)?(library/)?[ab]([._/][ab]){0,2}",
+            tag in "(:[a-zA-Z0-9_][.-]?[0-9]?)?",
+            digest in "(@sha256:[0-9a-f]{64})?",
+        ) {
+            let parse = |text: &str| text.parse::<super::Reference>().unwrap();
+            let (reference, written) = (parse(&format!("{name}{tag}{digest}")), format!("{tag}{digest}"));
+            let ending = if written.is_empty() { ":latest" } else { &written };
+            prop_assert!(reference.to_string().ends_with(ending));
+            prop_assert_eq!(parse(&reference.to_string()), reference);
+        }
     }
 }

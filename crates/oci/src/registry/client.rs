@@ -1,4 +1,5 @@
 use std::{
+    net::SocketAddr,
     num::{NonZeroU16, NonZeroUsize},
     path::{Path, PathBuf},
     sync::{Arc, Mutex, OnceLock},
@@ -6,11 +7,11 @@ use std::{
 };
 
 use lru::LruCache;
-use reqwest::{Certificate, redirect};
+use reqwest::{Certificate, Url, dns, redirect};
 use tokio::sync::Semaphore;
 
 use super::{Session, endpoint::Registry, upload};
-use crate::{Error, Host, Keyring, Repository, Result, Store, slots::lock, text};
+use crate::{Error, Host, Keyring, Repository, Result, Store, address, slots::lock, text};
 
 const MAX_HOSTS: NonZeroUsize = NonZeroUsize::new(1024).unwrap();
 const CONNECTIONS: NonZeroU16 = NonZeroU16::new(16).unwrap();
@@ -102,7 +103,7 @@ impl Client {
             .collect()
     }
 
-    fn registry(&self, host: &Host) -> Arc<Registry> {
+    pub(super) fn registry(&self, host: &Host) -> Arc<Registry> {
         let new = || Arc::new(Registry::new(host.clone(), self.pools.clone()));
         lock(&self.registries).get_or_insert(host.clone(), new).clone()
     }
@@ -146,7 +147,13 @@ impl Pools {
             .http1_only()
             .user_agent(concat!("longshore/", env!("CARGO_PKG_VERSION")))
             .connect_timeout(CONNECT_TIMEOUT)
-            .redirect(redirect::Policy::limited(MAX_REDIRECTS))
+            .dns_resolver(Resolver)
+            .redirect(redirect::Policy::custom(|attempt| {
+                match may_follow(attempt.url(), attempt.previous()) {
+                    Ok(()) => attempt.follow(),
+                    Err(refusal) => attempt.error(refusal),
+                }
+            }))
             .referer(false)
             .tls_certs_merge(self.authorities.clone())
             .tls_danger_accept_invalid_certs(route.unverified);
@@ -154,5 +161,41 @@ impl Pools {
         builder.build().map_err(|error| {
             Error::invalid(format!("cannot set up TLS: {}; install CA certificates", text::causes(&error)))
         })
+    }
+}
+
+fn may_follow(next: &Url, previous: &[Url]) -> Result<()> {
+    match previous {
+        [first, rest @ ..] if rest.len() >= MAX_REDIRECTS => Err(Error::invalid(format!(
+            "{} redirects over {MAX_REDIRECTS} times; look for a loop in its proxy",
+            first.authority()
+        ))),
+        _ => address::check(next),
+    }
+}
+
+struct Resolver;
+
+impl dns::Resolve for Resolver {
+    fn resolve(&self, name: dns::Name) -> dns::Resolving {
+        Box::pin(async move {
+            let found = address::resolve(name.as_str()).await?;
+            Ok(Box::new(found.into_iter().map(|address| SocketAddr::new(address, 0))) as dns::Addrs)
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_redirect_may_not_lead_to_a_link_local_address() {
+        let [registry, storage, metadata] =
+            ["https://a.io", "https://b.io", "http://169.254.7.7"].map(|url| url.parse::<Url>().unwrap());
+        assert_eq!(
+            [storage, metadata].map(|next| may_follow(&next, std::slice::from_ref(&registry)).is_ok()),
+            [true, false]
+        );
     }
 }

@@ -18,7 +18,7 @@ use super::{
     throttle::Throttle,
     token::{Challenge, Tokens},
 };
-use crate::{Error, ErrorKind, Host, Result, backoff};
+use crate::{Error, ErrorKind, Host, Result, address, backoff};
 
 /// Images of a dead host share one failure instead of each waiting out the timeouts.
 const REMEMBER_FAILURE: Duration = Duration::from_secs(2);
@@ -67,9 +67,15 @@ impl Registry {
         self.pools.get(self.route())
     }
 
-    /// Sends one request, once the host is not paused, and waits for the head of its response.
+    /// Every request passes here, those to addresses that the registry gave too. It waits out a pause.
+    pub(super) async fn admit(&self, request: &Request) -> Result<()> {
+        address::check(request.url())?;
+        self.throttle.wait().await
+    }
+
+    /// Sends one request, and waits for the head of its response.
     pub(super) async fn execute(&self, request: Request) -> Result<Response> {
-        self.throttle.wait().await?;
+        self.admit(&request).await?;
         let host = request.url().authority().to_owned();
         let response = reply::within(self.timeout(), &host, self.http()?.execute(request)).await?;
         self.throttle.observe(response.status(), response.headers());
@@ -146,5 +152,21 @@ impl Registry {
             ));
         }
         Ok(Endpoint { base, challenge: Challenge::parse(&reply.headers) })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn a_token_service_or_an_upload_may_not_be_at_a_link_local_address() {
+        let registry = crate::Client::new(Default::default()).unwrap().registry(&"a.io".parse().unwrap());
+        let request = |url: &str| Request::new(reqwest::Method::GET, url.parse().unwrap());
+        assert_eq!(registry.admit(&request("https://auth.a.io/token")).await, Ok(()));
+        assert_eq!(
+            registry.admit(&request("https://169.254.7.7/token")).await.unwrap_err().kind(),
+            ErrorKind::Invalid
+        );
     }
 }

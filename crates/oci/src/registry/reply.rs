@@ -36,7 +36,7 @@ impl Reply {
         if body.len() > MAX_MANIFEST_BYTES {
             let limit = MAX_MANIFEST_BYTES >> 20;
             return Err(Error::invalid(format!(
-                "{host} sent over {limit} MiB where a manifest or token belongs"
+                "{host} sent over {limit} MiB where a manifest or token belongs; check that it is a registry"
             )));
         }
         let (status, url) = (response.status(), response.url().clone());
@@ -85,6 +85,9 @@ pub(super) fn silent(host: &str, timeout: Duration) -> Error {
 pub(super) fn unreachable(host: &str, error: &reqwest::Error) -> Error {
     // Only the root cause: the outer ones quote the URL, which may be signed.
     let root = std::iter::successors(std::error::Error::source(error), |cause| cause.source()).last();
+    if let Some(refusal) = root.and_then(|root| root.downcast_ref::<Error>()) {
+        return refusal.clone();
+    }
     let cause = root.map_or_else(|| "the request failed".into(), text::causes);
     if cause.contains("invalid peer certificate") {
         Error::invalid(format!("{host} has an {cause}; trust its authority with --ca-file"))

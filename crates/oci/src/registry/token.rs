@@ -155,6 +155,8 @@ fn secret(value: &str) -> Result<HeaderValue> {
 
 #[cfg(test)]
 mod tests {
+    use proptest::prelude::*;
+
     use super::*;
 
     fn challenge(value: &str) -> Option<Challenge> {
@@ -170,6 +172,20 @@ mod tests {
         assert_eq!(challenge(offered), Some(expected));
         assert_eq!(challenge(r#"Basic realm="ecr""#), Some(Challenge::Basic));
         assert_eq!(challenge("Negotiate"), None);
+    }
+
+    proptest! {
+        #[test]
+        fn a_quoted_service_is_read_back_whatever_stands_around_it(
+            service in r#"([ -~]|realm="|, Basic ){0,8}"#,
+            before in r#"(Negotiate, |Basic realm="a,b", )?"#,
+            after in r#"(, ?scope="a:pull,push"|, Basic realm=a)?"#,
+        ) {
+            let quoted = service.replace('\\', r"\\").replace('"', r#"\""#);
+            let expected = Challenge::Bearer { realm: "https://t.io".parse().unwrap(), service: Some(service) };
+            let offered = format!(r#"{before}Bearer service="{quoted}",realm="https://t.io"{after}"#);
+            prop_assert_eq!(challenge(&offered), Some(expected));
+        }
     }
 
     #[test]

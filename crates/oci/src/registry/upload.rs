@@ -85,8 +85,8 @@ async fn start(
 async fn send(session: &Session, call: &Call, content: Blob) -> Result<Reply> {
     let registry = &session.registry;
     let (host, timeout) = (registry.host.authority(), registry.timeout());
-    registry.throttle.wait().await?;
     let mut request = session.sign_as_before(call).await?.request;
+    registry.admit(&request).await?;
     let (sender, receiver) = mpsc::channel(0);
     *request.body_mut() = Some(Body::wrap_stream(receiver));
     let mut response = pin!(registry.http()?.execute(request));

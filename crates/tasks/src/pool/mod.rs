@@ -2,6 +2,8 @@
 
 mod board;
 #[cfg(test)]
+mod explore;
+#[cfg(test)]
 mod tests;
 
 use std::time::Duration;

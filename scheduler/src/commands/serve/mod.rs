@@ -54,7 +54,7 @@ pub(crate) async fn serve(options: Serve) -> anyhow::Result<Outcome> {
 
     let routes = Registry { layout, names, login }.routes();
     tokio::select! {
-        () = tls::serve(tcp, identity.map(|identity| watch::channel(Some(identity)).1), routes) => {}
+        () = net::serve(tcp, identity.map(|identity| watch::channel(Some(identity)).1), routes) => {}
         () = stop => {}
     }
     Ok(Outcome::Done)

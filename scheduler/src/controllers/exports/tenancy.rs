@@ -6,7 +6,7 @@ use std::{collections::BTreeMap, str::FromStr};
 use kube::ResourceExt;
 use longshore_cluster::{
     crd::{ClusterImage, ClusterImageExport, Stage, StorageTarget},
-    discovery::Holding,
+    discovery::{Filter, Holding},
 };
 use longshore_oci::{Error, ErrorKind, Prefix, Reference, storage::Location};
 use longshore_tasks::{
@@ -24,6 +24,8 @@ pub(crate) struct Tenancy {
     pub watched: Vec<String>,
     pub allotments: Vec<Allotment>,
     pub mirror: Option<Prefix>,
+    /// The registries that a tenant may have read, besides the mirror.
+    pub registries: Filter,
 }
 
 /// A place where tenants may use the scheduler's own access.
@@ -102,6 +104,19 @@ impl Tenancy {
             .is_some_and(|(namespace, _)| Some(namespace) == self.tenant(export));
         if let Step::Save(save) = &mut step {
             save.own_logins |= in_own_pool;
+            let source = &save.source;
+            let is_mirrored = self.mirror.as_ref().is_some_and(|mirror| mirror.contains(source.repository()));
+            if self.tenant(export).is_some()
+                && !in_own_pool
+                && !is_mirrored
+                && !self.registries.admits([source])
+            {
+                let host = source.repository().host();
+                return Err(Error::new(
+                    ErrorKind::Denied,
+                    format!("{host} is not in --allow-registry; ask for it, or exclude the image"),
+                ));
+            }
         }
         if let Some(namespace) = self.tenant(export).filter(|_| access.keys.is_none() && !in_own_pool) {
             let allotted = self

@@ -168,7 +168,14 @@ fn images_that_never_end_hold_up_the_seal_for_a_day() {
 fn tenancy() -> Tenancy {
     let allotments =
         ["s3://shared/{namespace}", "/backups/{namespace}"].map(|text| text.parse().unwrap()).into();
-    Tenancy { home: "longshore".into(), watched: Vec::new(), allotments, mirror: "m.io/mirror".parse().ok() }
+    let registries = Default::default();
+    Tenancy {
+        home: "longshore".into(),
+        watched: Vec::new(),
+        allotments,
+        registries,
+        mirror: "m.io/mirror".parse().ok(),
+    }
 }
 
 #[test]

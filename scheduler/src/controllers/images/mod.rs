@@ -1,6 +1,8 @@
 //! Keeps one `MirroredImage` for each source reference in use, and its image in the mirror.
 
 mod act;
+#[cfg(test)]
+mod explore;
 mod ration;
 mod step;
 
