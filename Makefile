@@ -7,23 +7,41 @@ WITH_TOOLS := tools=$$(tests/sandbox/install.sh aws) && export SAM_CLI_TELEMETRY
 export SANDBOX_SAM_BUILD := $(TARGET)/sam/build
 SAM_BUILD := CARGO_TARGET_DIR="$(TARGET)/sam" sam build --build-dir "$(SANDBOX_SAM_BUILD)"
 
-.PHONY: demo test lint bench prerequisites
+DIST := dist
+SEEDS := 1 2 3 4 5 6
+ROUNDS := 5
+FUZZ_SECONDS := 180
+
+.PHONY: demo test soak fuzz lint bench dist debug-build prerequisites
 
 demo: prerequisites
 	cargo build --locked --workspace --bins
 	$(SANDBOX) tests/demo.sh "$(TARGET)/debug"
 
-# The tests mostly wait for pods, so more of them run at once than there are cores.
-test: prerequisites infra/cdk/node_modules
+debug-build: prerequisites
 	cargo build --locked --workspace --all-targets
 	$(WITH_TOOLS) SAM_BUILD_MODE=debug CARGO_PROFILE_DEV_DEBUG=false CARGO_PROFILE_DEV_STRIP=true $(SAM_BUILD)
+
+# The tests mostly wait for pods, so more of them run at once than there are cores.
+test: debug-build infra/cdk/node_modules
 	$(SANDBOX) cargo test --frozen --workspace --all-targets --no-fail-fast -- --test-threads 6 $(ONLY)
+	$(if $(ONLY),,$(SANDBOX) "$(TARGET)/debug/soak" 1 1)
 	$(if $(ONLY),,$(WITH_TOOLS) npm --prefix infra/cdk test)
+
+soak: debug-build
+	for seed in $(SEEDS); do $(SANDBOX) "$(TARGET)/debug/soak" $$seed $(ROUNDS) || exit; done
+
+# With no sanitizer it needs no nightly compiler, and there is no unsafe code for one to find.
+fuzz: prerequisites
+	cargo fuzz --version || cargo install --locked cargo-fuzz
+	for target in $(or $(ONLY),$$(cargo fuzz list)); do \
+		cargo fuzz run --sanitizer none --dev --features targets $$target -- -dict=fuzz/words.dict -max_total_time=$(FUZZ_SECONDS) || exit; \
+	done
 
 lint: prerequisites infra/cdk/node_modules
 	cargo fmt --all --check
-	cargo clippy --locked --workspace --all-targets -- -D warnings
-	$(WITH_TOOLS) shellcheck .ci/run infra/image/*.sh tests/*.sh tests/sandbox/*
+	cargo clippy --locked --workspace --all-targets --all-features -- -D warnings
+	$(WITH_TOOLS) shellcheck .ci/run infra/*.sh infra/image/*.sh tests/*.sh tests/sandbox/*
 	$(WITH_TOOLS) helm lint --strict --quiet infra/helm/longshore
 	$(WITH_TOOLS) cfn-lint infra/sam/template.yaml
 	$(WITH_TOOLS) npm --prefix infra/cdk run lint
@@ -33,6 +51,12 @@ bench: prerequisites
 	cargo build --locked --release --package longshore --package longshore-tests
 	$(if $(filter-out lambda,$(ONLY)),,$(WITH_TOOLS) $(SAM_BUILD))
 	TMPDIR=/dev/shm $(SANDBOX) "$(TARGET)/release/bench" $(ONLY)
+
+dist: prerequisites
+	cargo build --locked --release --package longshore
+	$(WITH_TOOLS) $(SAM_BUILD)
+	$(WITH_TOOLS) DIST="$(DIST)" infra/dist.sh "$(TARGET)/release/longshore" "$(SANDBOX_SAM_BUILD)"
+	$(SANDBOX) tests/dist.sh "$(DIST)"
 
 infra/cdk/node_modules: infra/cdk/package-lock.json
 	$(WITH_TOOLS) npm --prefix infra/cdk ci --no-audit --no-fund
