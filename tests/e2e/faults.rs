@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use longshore_tests::{Fault, Image, Registry, Relay, digest, noise, reply, tool};
+use longshore_tests::{Fault, Gate, Image, Registry, Relay, digest, eventually, noise, reply, tool};
 
 use crate::{Registries, assert_has, row};
 
@@ -88,10 +88,14 @@ fn a_source_may_omit_the_digest_and_redirect_blobs_without_our_login_following()
     let (world, image) = (Registries::start(), Image::small());
     let (name, storage) = (world.push("app:1", &image), Relay::to(&world.source));
     let elsewhere = storage.host.clone();
+    storage.rule(|seen| match seen.path.strip_prefix("/again") {
+        Some(path) => reply(302, &[("location", path)], ""),
+        None => Fault::None,
+    });
     world.from.rule(move |seen| match seen.header("authorization") {
         "" => reply(401, &[("www-authenticate", "Basic realm=\"r\"")], ""),
         _ if seen.is("GET", "/blobs/") => {
-            reply(307, &[("location", &format!("http://{elsewhere}{}", seen.path))], "")
+            reply(307, &[("location", &format!("http://{elsewhere}/again{}", seen.path))], "")
         }
         _ => Fault::Header("docker-content-digest", None),
     });
@@ -102,7 +106,7 @@ fn a_source_may_omit_the_digest_and_redirect_blobs_without_our_login_following()
     assert_eq!(tool(&format!("crane digest {}", world.mirror.name_for(&name))), image.digest);
     assert_eq!(
         storage.seen("GET", "/blobs/").iter().map(|seen| seen.header("authorization")).collect::<Vec<_>>(),
-        ["", ""]
+        [""; 4]
     );
 }
 
@@ -136,4 +140,40 @@ fn schema_1_is_refused_in_plain_words() {
     });
 
     assert_has(world.sync(&format!("{}/old:1", world.from.host)).exits(1).stdout, "schema 1");
+}
+
+#[test]
+fn only_the_registry_may_name_its_token_service() {
+    let world = Registries::start();
+    let (name, other) = (world.push("app:1", &Image::small()), Relay::to(&world.source));
+    let (elsewhere, challenge) =
+        (format!("http://{}/v2/", other.host), format!("Bearer realm=\"http://{}/token\"", other.host));
+    other.rule(move |_| reply(401, &[("www-authenticate", &challenge)], ""));
+    world.from.rule(move |seen| match seen.path.as_str() {
+        "/v2/" => reply(307, &[("location", &elsewhere)], ""),
+        _ => reply(401, &[], ""),
+    });
+    let config = format!(r#"{{"auths": {{"{}": {{"username": "a", "password": "b"}}}}}}"#, world.from.host);
+
+    world.sync(&name).file(".docker/config.json", &config).exits(1);
+
+    assert_eq!([other.seen("GET", "/v2/").is_empty(), other.seen("GET", "/token").is_empty()], [false, true]);
+}
+
+#[test]
+fn a_source_that_stalls_does_not_keep_others_from_the_mirror() {
+    let (world, other) = (Registries::start(), Registries::start());
+    let names = [world.push("app:1", &Image::small()), other.push("app:1", &Image::small())];
+    let (stalled, later) = (Gate::default(), Gate::default());
+    for (relay, gate, part) in
+        [(&world.from, stalled.clone(), "/blobs/"), (&other.from, later.clone(), "/manifests/")]
+    {
+        relay.rule(move |seen| if seen.is("GET", part) { Fault::Hold(gate.clone()) } else { Fault::None });
+    }
+
+    let _sync = world.sync(&format!("--connections 1 --timeout 1h {}", names.join(" "))).spawn();
+    eventually("the stalled upload has begun", || !world.from.seen("GET", "/blobs/").is_empty());
+    later.open();
+
+    eventually("the other image has arrived", || !world.to.seen("PUT", "/manifests/1").is_empty());
 }

@@ -2,7 +2,7 @@
 
 use std::process::Command;
 
-use longshore_tests::{Fault, Longshore, Output, Seen, digest, longshore, reply, run};
+use longshore_tests::{Fault, Image, Longshore, Output, Seen, digest, longshore, reply, run};
 use serde_json::json;
 
 use crate::{Registries, assert_has};
@@ -56,11 +56,40 @@ fn a_registry_cannot_make_a_copy_endless() {
     world.from.rule(|seen| reply(307, &[("location", &seen.path)], ""));
     assert_has(refusal(), "redirects over 10 times");
     let challenge = format!("Bearer realm=\"http://{}/token\"", world.from.host);
-    world.from.rule(move |seen| match seen.is("GET", "/token") {
-        true => reply(200, &[], &" ".repeat(5 << 20)),
-        false => reply(401, &[("www-authenticate", &challenge)], ""),
-    });
-    assert_has(refusal(), "over 4 MiB");
+    for (length, cause) in [(5 << 20, "over 4 MiB"), (65 << 10, "over 64 KiB")] {
+        let challenge = challenge.clone();
+        world.from.rule(move |seen| match seen.is("GET", "/token") {
+            true => reply(200, &[], &json!({"token": "t".repeat(length)}).to_string()),
+            false => reply(401, &[("www-authenticate", &challenge)], ""),
+        });
+        assert_has(refusal(), cause);
+    }
+}
+
+#[test]
+fn endless_referrers_fail_only_the_signatures() {
+    let (world, empty) = (Registries::start(), index("", 0));
+    let name = world.push("app:1", &Image::small());
+    for (page, is_endless, cause) in [
+        (index(&empty, 1025), false, "1024 in all"),
+        (empty.clone(), true, "over 20 pages"),
+        (format!("{empty}{}", " ".repeat(3 << 20)), true, "4 MiB"),
+    ] {
+        world.from.rule(move |seen| match seen.is("GET", "/referrers/") {
+            true => reply(200, &[("link", if is_endless { "<?more>; rel=next" } else { "" })], &page),
+            false => Fault::None,
+        });
+        assert_has(capped(world.sync(&name), 256, "").exits(0).stdout, cause);
+    }
+}
+
+#[test]
+fn an_s3_endpoint_cannot_answer_without_end() {
+    let world = Registries::start();
+    world.to.rule(|_| reply(400, &[], &" ".repeat(5 << 20)));
+    let verify = longshore(&format!("verify s3://backups/a --s3-endpoint http://{}", world.to.host));
+    let output = verify.env("AWS_ACCESS_KEY_ID", "a").env("AWS_SECRET_ACCESS_KEY", "b").feed("");
+    assert_has(output.stderr, "over 4 MiB");
 }
 
 #[test]

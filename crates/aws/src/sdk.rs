@@ -70,7 +70,11 @@ pub(crate) fn failed<E: ProvideErrorMetadata + std::error::Error + 'static>(
         500.. => ErrorKind::Unavailable,
         _ => ErrorKind::Invalid,
     };
-    Error::new(kind, format!("cannot {action}: {code}: {}", error.message().unwrap_or("no reason was given")))
+    let advice = if kind == ErrorKind::Denied { "; check the credentials and their policy" } else { "" };
+    Error::new(
+        kind,
+        format!("cannot {action}: {code}: {}{advice}", error.message().unwrap_or("no reason was given")),
+    )
 }
 
 /// The SDK's account of the two usual slips runs to a paragraph.

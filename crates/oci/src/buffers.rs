@@ -19,7 +19,7 @@ pub struct Buffers {
 pub struct Buffer {
     bytes: Vec<u8>,
     from: Arc<Buffers>,
-    room: Option<OwnedSemaphorePermit>,
+    _room: Option<OwnedSemaphorePermit>,
 }
 
 impl Buffers {
@@ -34,7 +34,7 @@ impl Buffers {
         // The semaphore is never closed.
         let room = self.room.clone().acquire_many_owned(size.min(self.total) as u32).await.ok();
         let spare = (size == self.usual).then(|| lock(&self.spare).pop()).flatten();
-        Buffer { bytes: spare.unwrap_or_else(|| Vec::with_capacity(size)), from: self.clone(), room }
+        Buffer { bytes: spare.unwrap_or_else(|| Vec::with_capacity(size)), from: self.clone(), _room: room }
     }
 }
 
@@ -60,14 +60,9 @@ impl AsRef<[u8]> for Buffer {
 
 impl Drop for Buffer {
     fn drop(&mut self) {
-        let mut spare = lock(&self.from.spare);
-        self.room = None;
-        if self.from.room.available_permits() == self.from.total {
-            // An idle process keeps none.
-            spare.clear();
-        } else if self.bytes.capacity() == self.from.usual {
+        if self.bytes.capacity() == self.from.usual {
             self.bytes.clear();
-            spare.push(std::mem::take(&mut self.bytes));
+            lock(&self.from.spare).push(std::mem::take(&mut self.bytes));
         }
     }
 }

@@ -58,7 +58,7 @@ impl Error {
     }
 
     /// Whether trying again at once could help.
-    pub fn is_transient(&self) -> bool {
+    pub(crate) fn is_transient(&self) -> bool {
         matches!(self.kind, ErrorKind::Unavailable | ErrorKind::Corrupt)
     }
 }

@@ -1,13 +1,13 @@
 //! Blobs on their way into a bucket: several parts at once, in bounded memory.
 
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 use aws_sdk_s3::types::{ChecksumAlgorithm, CompletedMultipartUpload, CompletedPart};
 use bytes::Bytes;
 use jiff::Timestamp;
 use longshore_oci::{Blob, Buffers, Descriptor, Digest, Error, ErrorKind, Result};
 use tokio::{
-    sync::{OwnedRwLockReadGuard, RwLock},
+    sync::{Mutex, OwnedRwLockReadGuard, RwLock},
     task::JoinSet,
 };
 
@@ -17,25 +17,29 @@ use crate::sdk::garbled;
 const MIN_PART: u64 = 5 << 20;
 const MAX_PARTS: u64 = 10_000;
 /// For all parts that are being filled or sent.
-const MEMORY: u64 = 7 * MIN_PART;
+const MEMORY: u64 = 6 * MIN_PART;
 const MAX_PAGES: usize = 100;
 /// On an object whose bytes were hashed on the way in. Whatever overwrites it drops the mark.
 pub(super) const CHECKED: &str = "longshore-digest";
 
 /// What a process's uploads share.
+#[derive(Default)]
 pub(super) struct Uploads {
-    memory: Arc<Buffers>,
+    /// It lasts while any upload does, so an idle process keeps none.
+    memory: Mutex<Weak<Buffers>>,
     /// Each upload reads it until it has been completed or aborted.
     open: Arc<RwLock<()>>,
 }
 
-impl Default for Uploads {
-    fn default() -> Self {
-        Self { memory: Buffers::new(MIN_PART as usize, (MEMORY / MIN_PART) as usize), open: Arc::default() }
-    }
-}
-
 impl Uploads {
+    async fn memory(&self) -> Arc<Buffers> {
+        let mut shared = self.memory.lock().await;
+        let memory =
+            shared.upgrade().unwrap_or_else(|| Buffers::new(MIN_PART as usize, (MEMORY / MIN_PART) as usize));
+        *shared = Arc::downgrade(&memory);
+        memory
+    }
+
     pub(super) async fn settle(&self) {
         drop(self.open.write().await);
     }
@@ -161,7 +165,7 @@ impl Folder {
                 format!("blob {} is over {limit} GiB; export it to a folder", blob.digest),
             ));
         }
-        let mut parts = Parts { content, spare: Bytes::new(), memory: self.uploads.memory.clone() };
+        let mut parts = Parts { content, spare: Bytes::new(), memory: self.uploads.memory().await };
         if blob.size <= length {
             let whole = parts.next(blob.size).await?;
             let put =

@@ -107,8 +107,9 @@ async fn ask_helper(name: &str, host: &Host) -> Result<Option<Credential>> {
     let server = if host.is_docker_hub() { DOCKER_HUB_KEY.into() } else { host.to_string() };
     let failed = |cause: &str| Error::new(ErrorKind::Denied, format!("`{program} get` for {server} {cause}"));
     let output = tokio::time::timeout(HELPER_TIMEOUT, run(&program, &server)).await;
-    let output =
-        output.map_err(|_| failed("timed out"))?.map_err(|error| failed(&format!("failed: {error}")))?;
+    let output = output.map_err(|_| failed("timed out; run it by hand to see why"))?.map_err(|error| {
+        failed(&format!("failed: {error}; install it, or take it out of Docker's config.json"))
+    })?;
     match serde_json::from_str::<Answer>(&output) {
         Ok(answer) if answer.secret.is_empty() => Ok(None),
         Ok(answer) if answer.username == "<token>" => Ok(Some(Credential::IdentityToken(answer.secret))),

@@ -174,7 +174,7 @@ impl Job<'_> {
     }
 
     async fn fill(&self, root: Manifest, source_digest: &Digest) -> Result<Copied> {
-        let contents = self.contents(&root).await?;
+        let contents = self.contents(&root, &tree::Tally::default()).await?;
         let narrowed = (root.digest() != source_digest).then(|| Tag::narrowed(source_digest, self.platforms));
         for tag in [Tag::keep(root.digest())].into_iter().chain(narrowed) {
             let target = tag.into();

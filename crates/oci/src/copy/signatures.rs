@@ -5,7 +5,10 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use futures::future::{BoxFuture, try_join};
 
-use super::{Image, Job, tree::all};
+use super::{
+    Image, Job,
+    tree::{Tally, all},
+};
 use crate::{Descriptor, Digest, Error, ErrorKind, Manifest, Result, Tag, Target};
 
 const COSIGN_SUFFIXES: [&str; 3] = [".sig", ".att", ".sbom"];
@@ -18,11 +21,12 @@ const MAX_REFERRERS: usize = 1024;
 struct Trail<'a> {
     depth: usize,
     referrers: &'a AtomicUsize,
+    seen: &'a Tally,
 }
 
 impl Job<'_> {
     pub(super) async fn signatures_of(&self, image: &Image) -> Result<()> {
-        let trail = Trail { depth: 0, referrers: &AtomicUsize::new(0) };
+        let trail = Trail { depth: 0, referrers: &AtomicUsize::new(0), seen: &Tally::default() };
         let signed = self.attachments(&image.source_digest, trail).await?;
         if signed && image.digest != image.source_digest {
             let cause = "--platform changed the index's digest, so the signatures on it do not apply";
@@ -43,7 +47,7 @@ impl Job<'_> {
     fn attachments<'a>(&'a self, subject: &'a Digest, trail: Trail<'a>) -> BoxFuture<'a, Result<bool>> {
         Box::pin(async move {
             let tags = COSIGN_SUFFIXES.map(|suffix| async move {
-                self.reported(self.cosign_tag(Tag::for_digest("", subject, suffix).into()).await)
+                self.reported(self.cosign_tag(Tag::for_digest("", subject, suffix).into(), trail).await)
             });
             let referrers = async { self.reported(self.referrers(subject, trail).await) };
             let (tags, referrers) = try_join(all(tags.into()), referrers).await?;
@@ -61,7 +65,7 @@ impl Job<'_> {
         }
     }
 
-    async fn cosign_tag(&self, tag: Target) -> Result<bool> {
+    async fn cosign_tag(&self, tag: Target, trail: Trail<'_>) -> Result<bool> {
         let Some(digest) = self.source.resolve(&tag).await? else { return Ok(false) };
         let current = self.destination.resolve(&tag).await?;
         if current.as_ref() == Some(&digest) {
@@ -82,7 +86,7 @@ impl Job<'_> {
                 )));
             }
         }
-        self.contents(&theirs).await?;
+        self.contents(&theirs, trail.seen).await?;
         self.put(&tag, &theirs).await.map(|()| true)
     }
 
@@ -103,7 +107,7 @@ impl Job<'_> {
             || trail.referrers.fetch_add(listed.len(), Relaxed) + listed.len() > MAX_REFERRERS
         {
             return Err(Error::invalid(format!(
-                "referrers go over {MAX_CHAIN} deep or {MAX_REFERRERS} in all"
+                "referrers go over {MAX_CHAIN} deep or {MAX_REFERRERS} in all; pass --no-signatures"
             )));
         }
         let trail = Trail { depth: trail.depth + 1, ..trail };
@@ -118,8 +122,9 @@ impl Job<'_> {
     async fn referrer(&self, referrer: &Descriptor, trail: Trail<'_>) -> Result<bool> {
         let target = (&referrer.digest).into();
         if self.destination.resolve(&target).await?.is_none() {
+            trail.seen.check(0)?;
             let (manifest, _) = self.load(&referrer.digest).await?;
-            self.contents(&manifest).await?;
+            self.contents(&manifest, trail.seen).await?;
             self.put(&target, &manifest).await?;
         }
         self.attachments(&referrer.digest, trail).await.map(|_| true)

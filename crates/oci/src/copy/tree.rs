@@ -33,7 +33,7 @@ impl Contents {
 
 /// What an image has turned out to hold so far.
 #[derive(Default)]
-struct Tally {
+pub(super) struct Tally {
     manifests: AtomicUsize,
     bytes: AtomicUsize,
 }
@@ -44,7 +44,7 @@ impl Tally {
         self.bytes.fetch_add(manifest.bytes().len(), Relaxed);
     }
 
-    fn check(&self, depth: usize) -> Result<()> {
+    pub(super) fn check(&self, depth: usize) -> Result<()> {
         let excess = if depth > MAX_DEPTH {
             format!("nests indexes over {MAX_DEPTH} deep")
         } else if self.manifests.load(Relaxed) > MAX_MANIFESTS {
@@ -70,8 +70,8 @@ pub(super) async fn all<T>(work: Vec<impl Future<Output = Result<T>>>) -> Result
 
 impl Job<'_> {
     /// Copies what `manifest` points at, but not `manifest` itself.
-    pub(super) async fn contents(&self, manifest: &Manifest) -> Result<Contents> {
-        self.walk(manifest, 0, &Tally::default()).await
+    pub(super) async fn contents(&self, manifest: &Manifest, seen: &Tally) -> Result<Contents> {
+        self.walk(manifest, 0, seen).await
     }
 
     fn walk<'a>(

@@ -81,7 +81,7 @@ impl Owner {
     }
 
     /// Whether it may take blobs from an export of `other`'s. A namespace keeps to its own.
-    pub async fn may_read(&self, other: &dyn Storage) -> bool {
+    pub(crate) async fn may_read(&self, other: &dyn Storage) -> bool {
         let Self::Resource { namespace: ours, .. } = self else { return true };
         matches!(Self::of(other).await, Ok(Some(Self::Resource { namespace, .. })) if namespace == *ours)
     }

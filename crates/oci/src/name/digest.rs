@@ -35,7 +35,7 @@ impl Digest {
         ALGORITHMS.iter().map(|(name, _)| *name)
     }
 
-    pub fn algorithm(&self) -> &'static str {
+    pub(crate) fn algorithm(&self) -> &'static str {
         ALGORITHMS[self.algorithm].0
     }
 

@@ -7,7 +7,7 @@ use std::{
 };
 
 use lru::LruCache;
-use reqwest::{Certificate, Url, dns, redirect};
+use reqwest::{Certificate, dns, redirect};
 use tokio::sync::Semaphore;
 
 use super::{Session, endpoint::Registry, upload};
@@ -15,7 +15,6 @@ use crate::{Error, Host, Keyring, Repository, Result, Store, address, slots::loc
 
 const MAX_HOSTS: NonZeroUsize = NonZeroUsize::new(1024).unwrap();
 const CONNECTIONS: NonZeroU16 = NonZeroU16::new(16).unwrap();
-const MAX_REDIRECTS: usize = 10;
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 
 #[derive(Clone, Debug)]
@@ -142,35 +141,18 @@ impl Pools {
 
     fn build(&self, route: Route) -> Result<reqwest::Client> {
         // HTTP/1 only: blobs move faster on connections of their own than multiplexed on one.
-        // reqwest drops `Authorization` when a redirect leaves the host.
         let builder = reqwest::Client::builder()
             .http1_only()
             .user_agent(concat!("longshore/", env!("CARGO_PKG_VERSION")))
             .connect_timeout(CONNECT_TIMEOUT)
             .dns_resolver(Resolver)
-            .redirect(redirect::Policy::custom(|attempt| {
-                match may_follow(attempt.url(), attempt.previous()) {
-                    Ok(()) => attempt.follow(),
-                    Err(refusal) => attempt.error(refusal),
-                }
-            }))
-            .referer(false)
+            .redirect(redirect::Policy::none())
             .tls_certs_merge(self.authorities.clone())
             .tls_danger_accept_invalid_certs(route.unverified);
         let builder = if route.direct { builder.no_proxy() } else { builder };
         builder.build().map_err(|error| {
             Error::invalid(format!("cannot set up TLS: {}; install CA certificates", text::causes(&error)))
         })
-    }
-}
-
-fn may_follow(next: &Url, previous: &[Url]) -> Result<()> {
-    match previous {
-        [first, rest @ ..] if rest.len() >= MAX_REDIRECTS => Err(Error::invalid(format!(
-            "{} redirects over {MAX_REDIRECTS} times; look for a loop in its proxy",
-            first.authority()
-        ))),
-        _ => address::check(next),
     }
 }
 
@@ -182,20 +164,5 @@ impl dns::Resolve for Resolver {
             let found = address::resolve(name.as_str()).await?;
             Ok(Box::new(found.into_iter().map(|address| SocketAddr::new(address, 0))) as dns::Addrs)
         })
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_redirect_may_not_lead_to_a_link_local_address() {
-        let [registry, storage, metadata] =
-            ["https://a.io", "https://b.io", "http://169.254.7.7"].map(|url| url.parse::<Url>().unwrap());
-        assert_eq!(
-            [storage, metadata].map(|next| may_follow(&next, std::slice::from_ref(&registry)).is_ok()),
-            [true, false]
-        );
     }
 }

@@ -14,6 +14,7 @@ use reqwest::{Request, Response, Url};
 
 use super::{
     client::{Pools, Route},
+    redirect,
     reply::{self, Reply},
     throttle::Throttle,
     token::{Challenge, Tokens},
@@ -73,13 +74,22 @@ impl Registry {
         self.throttle.wait().await
     }
 
-    /// Sends one request, and waits for the head of its response.
-    pub(super) async fn execute(&self, request: Request) -> Result<Response> {
-        self.admit(&request).await?;
-        let host = request.url().authority().to_owned();
-        let response = reply::within(self.timeout(), &host, self.http()?.execute(request)).await?;
-        self.throttle.observe(response.status(), response.headers());
-        Ok(response)
+    /// Sends a request, follows its redirects, and waits for the head of the last response.
+    pub(super) async fn execute(&self, first: Request) -> Result<Response> {
+        let mut target = first.url().clone();
+        for _ in 0..=redirect::MAX_HOPS {
+            let (host, request) = (target.authority().to_owned(), redirect::follow(&first, target)?);
+            self.admit(&request).await?;
+            let response = reply::within(self.timeout(), &host, self.http()?.execute(request)).await?;
+            match redirect::target(first.method(), &response) {
+                Some(next) => target = next,
+                None => {
+                    self.throttle.observe(response.status(), response.headers());
+                    return Ok(response);
+                }
+            }
+        }
+        Err(redirect::endless(&first))
     }
 
     pub(super) async fn endpoint(&self) -> Result<Endpoint> {
@@ -105,8 +115,10 @@ impl Registry {
 
     /// Some registries let anyone see `/v2/` and ask for a login only on a repository.
     pub(super) async fn learn(&self, challenge: Challenge) {
-        if let Some((_, Ok(endpoint))) = &mut *self.endpoint.lock().await {
-            endpoint.challenge = Some(challenge);
+        if let Some((_, Ok(endpoint))) = &mut *self.endpoint.lock().await
+            && endpoint.challenge.replace(challenge.clone()) != Some(challenge)
+        {
+            self.tokens.clear();
         }
     }
 
@@ -151,7 +163,7 @@ impl Registry {
                 format!("{} answered {}", self.host, reply.status),
             ));
         }
-        Ok(Endpoint { base, challenge: Challenge::parse(&reply.headers) })
+        Ok(Endpoint { challenge: Challenge::of(&base, &reply.url, &reply.headers), base })
     }
 }
 
@@ -160,7 +172,7 @@ mod tests {
     use super::*;
 
     #[tokio::test]
-    async fn a_token_service_or_an_upload_may_not_be_at_a_link_local_address() {
+    async fn a_redirect_a_token_service_or_an_upload_may_not_be_at_a_link_local_address() {
         let registry = crate::Client::new(Default::default()).unwrap().registry(&"a.io".parse().unwrap());
         let request = |url: &str| Request::new(reqwest::Method::GET, url.parse().unwrap());
         assert_eq!(registry.admit(&request("https://auth.a.io/token")).await, Ok(()));

@@ -5,6 +5,7 @@ mod download;
 mod endpoint;
 mod manifests;
 mod ranges;
+mod redirect;
 mod referrers;
 mod reply;
 mod session;

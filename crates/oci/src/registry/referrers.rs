@@ -2,7 +2,7 @@ use reqwest::{Method, StatusCode, header::LINK};
 use serde::Deserialize;
 
 use super::session::{Call, Session};
-use crate::{Descriptor, Digest, Error, ErrorKind, Result};
+use crate::{Descriptor, Digest, Error, ErrorKind, Result, manifest::MAX_MANIFEST_BYTES};
 
 const MAX_PAGES: usize = 20;
 
@@ -14,13 +14,17 @@ struct Page {
 pub(super) async fn list(session: &Session, subject: &Digest) -> Result<Option<Vec<Descriptor>>> {
     let action = format!("list the referrers of {}@{subject}", session.repository);
     let mut call = Call::new(Method::GET, format!("referrers/{subject}"), action);
-    let mut found = Vec::new();
+    let (mut found, mut bytes) = (Vec::new(), 0);
     for number in 0..MAX_PAGES {
         let reply = match session.fetch(&call).await {
             // Gateways that do not know the route refuse it in many ways.
             Err(error) if number == 0 && error.kind() == ErrorKind::Denied => return Ok(None),
             reply => reply?,
         };
+        bytes += reply.body.len();
+        if bytes > MAX_MANIFEST_BYTES {
+            break;
+        }
         match serde_json::from_slice::<Page>(&reply.body) {
             Ok(page) if reply.status == StatusCode::OK => found.extend(page.manifests.unwrap_or_default()),
             _ if number == 0 => return Ok(None),
@@ -31,7 +35,10 @@ pub(super) async fn list(session: &Session, subject: &Digest) -> Result<Option<V
             None => return Ok(Some(found)),
         }
     }
-    Err(Error::invalid(format!("cannot {}: there are over {MAX_PAGES} pages of them", call.action)))
+    let (action, limit) = (call.action, MAX_MANIFEST_BYTES >> 20);
+    Err(Error::invalid(format!(
+        "cannot {action}: they fill over {MAX_PAGES} pages or {limit} MiB; pass --no-signatures"
+    )))
 }
 
 fn next_page(links: &str) -> Option<&str> {

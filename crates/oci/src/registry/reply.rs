@@ -50,11 +50,14 @@ impl Reply {
     /// The error for a reply that is not the one that `action` needed.
     pub(super) fn refusal(&self, action: &str) -> Error {
         let (kind, advice) = match self.status.as_u16() {
+            401 | 403 if action.starts_with("push") => {
+                (ErrorKind::Denied, "; log in with an account that may push there")
+            }
             401 | 403 => {
                 (ErrorKind::Denied, "; check the name, and log in (docker login, or --mirror-private)")
             }
             404 => (ErrorKind::NotFound, ""),
-            408 | 429 | 500.. => (ErrorKind::Unavailable, ""),
+            408 | 429 | 500.. => (ErrorKind::Unavailable, "; try again later, or see its log"),
             _ => (ErrorKind::Invalid, ""),
         };
         // Only the protocol's own fields are quoted: an error page may echo our request.
@@ -79,7 +82,10 @@ pub(super) async fn within<T>(
 }
 
 pub(super) fn silent(host: &str, timeout: Duration) -> Error {
-    Error::new(ErrorKind::Unavailable, format!("{host} did not answer for {timeout:?}"))
+    Error::new(
+        ErrorKind::Unavailable,
+        format!("{host} did not answer for {timeout:?}; check the network, or raise --timeout"),
+    )
 }
 
 pub(super) fn unreachable(host: &str, error: &reqwest::Error) -> Error {
@@ -95,6 +101,9 @@ pub(super) fn unreachable(host: &str, error: &reqwest::Error) -> Error {
         let advice = format!("if it speaks plain HTTP, pass --insecure-registry {host}");
         Error::new(ErrorKind::Unavailable, format!("{host} does not speak TLS; {advice}"))
     } else {
-        Error::new(ErrorKind::Unavailable, format!("cannot reach {host}: {cause}"))
+        Error::new(
+            ErrorKind::Unavailable,
+            format!("cannot reach {host}: {cause}; check the name, the network and HTTPS_PROXY"),
+        )
     }
 }

@@ -126,14 +126,13 @@ impl Session {
         let mut renewed = false;
         loop {
             let Signed { request, grant } = self.sign(call, credential).await?;
-            let (origin, sent) = (request.url().origin(), request.headers().get(AUTHORIZATION).cloned());
+            let sent = request.headers().get(AUTHORIZATION).cloned();
             let response = self.registry.execute(request).await?;
             if !matches!(response.status(), StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN) {
                 return Ok(response);
             }
-            // A host that we were redirected to may not ask for this registry's credentials.
             let challenge =
-                Challenge::parse(response.headers()).filter(|_| response.url().origin() == origin);
+                Challenge::of(&self.registry.endpoint().await?.base, response.url(), response.headers());
             let refusal = self.refusal(response, call).await;
             let Some(challenge) = challenge else { return Err(refusal) };
             let expirable = challenge != Challenge::Basic;

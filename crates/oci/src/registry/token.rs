@@ -14,6 +14,8 @@ use crate::{Credential, Error, ErrorKind, Result, slots::Slots};
 
 const DEFAULT_LIFETIME_SECONDS: u64 = 60;
 const LONGEST_LIFETIME_SECONDS: u64 = 12 * 3600;
+/// Tokens are kept, so their size is bounded apart.
+const MAX_TOKEN_BYTES: usize = 64 << 10;
 /// A refused password is not offered again at once, which could lock its account.
 const REMEMBER_REFUSAL: Duration = Duration::from_secs(10);
 
@@ -24,7 +26,12 @@ pub(super) enum Challenge {
 }
 
 impl Challenge {
-    pub(super) fn parse(headers: &HeaderMap) -> Option<Self> {
+    /// Only the registry itself may say where its logins go, and no host that it has sent us to.
+    pub(super) fn of(registry: &Url, sender: &Url, headers: &HeaderMap) -> Option<Self> {
+        Self::parse(headers).filter(|_| sender.origin() == registry.origin())
+    }
+
+    fn parse(headers: &HeaderMap) -> Option<Self> {
         let values = headers.get_all(WWW_AUTHENTICATE).iter().filter_map(|value| value.to_str().ok());
         let offered = values.flat_map(|value| http_auth::ChallengeParser::new(value).map_while(Result::ok));
         let understood = offered.filter_map(|challenge| {
@@ -74,6 +81,10 @@ impl Tokens {
             },
         };
         header.clone().map(Some)
+    }
+
+    pub(super) fn clear(&self) {
+        self.0.clear();
     }
 
     /// Drops a token that the registry refused, unless another request has renewed it already.
@@ -126,6 +137,12 @@ async fn fetch(registry: &Registry, request: Request) -> Result<(HeaderValue, Du
     let (token, lifetime) = parse(&reply.body).ok_or_else(|| {
         Error::new(ErrorKind::Unavailable, format!("the token service of {host} sent no token"))
     })?;
+    if token.len() > MAX_TOKEN_BYTES {
+        let limit = MAX_TOKEN_BYTES >> 10;
+        return Err(Error::invalid(format!(
+            "{host} gives tokens of over {limit} KiB; check its token service"
+        )));
+    }
     Ok((secret(&format!("Bearer {token}"))?, lifetime))
 }
 

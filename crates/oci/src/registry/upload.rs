@@ -6,6 +6,10 @@ use reqwest::{
     Body, Method, StatusCode, Url,
     header::{CONTENT_LENGTH, CONTENT_TYPE, LOCATION},
 };
+use tokio::{
+    sync::OwnedSemaphorePermit,
+    time::{Instant, timeout_at},
+};
 
 use super::{
     reply::{self, Reply},
@@ -16,6 +20,10 @@ use crate::{Blob, BlobSource, Descriptor, Digest, Error, ErrorKind, Repository, 
 
 /// A registry may hash and move a large blob before it answers, so it gets this many timeouts.
 const COMMIT_PATIENCE: u32 = 10;
+/// An upload whose source gives fewer bytes a second goes on without its permit, so that one slow
+/// source cannot keep all others from the registry.
+const TRICKLE: f64 = 100e3;
+const HEAD_START: Duration = Duration::from_secs(5);
 
 pub(super) async fn put(
     session: &Session,
@@ -37,10 +45,10 @@ pub(super) async fn put(
         .header(CONTENT_TYPE, "application/octet-stream")
         .header(CONTENT_LENGTH, blob.size);
 
-    // The source first, so that a slow one cannot hold this host's upload permits.
+    // The source first, so that one which does not answer holds none of this host's permits.
     let content = from.open(blob).await?;
-    let _permit = session.registry.throttle.enter(Lane::Upload).await;
-    let reply = send(session, &call, content).await?;
+    let mut permit = session.registry.throttle.enter(Lane::Upload).await;
+    let reply = send(session, &call, content, &mut permit).await?;
     match reply.status {
         status if status.is_success() => Ok(()),
         // The token or the upload expired on the way, and starting again renews both.
@@ -82,7 +90,12 @@ async fn start(
 
 /// Feeds the request by hand, so that a failure of the source is not blamed on the registry and
 /// the timeout measures silence rather than the length of the upload.
-async fn send(session: &Session, call: &Call, content: Blob) -> Result<Reply> {
+async fn send(
+    session: &Session,
+    call: &Call,
+    content: Blob,
+    permit: &mut Option<OwnedSemaphorePermit>,
+) -> Result<Reply> {
     let registry = &session.registry;
     let (host, timeout) = (registry.host.authority(), registry.timeout());
     let mut request = session.sign_as_before(call).await?.request;
@@ -92,7 +105,7 @@ async fn send(session: &Session, call: &Call, content: Blob) -> Result<Reply> {
     let mut response = pin!(registry.http()?.execute(request));
     let response = tokio::select! {
         biased;
-        fed = feed(content, sender, host, timeout) => {
+        fed = feed(content, sender, permit, host, timeout) => {
             fed?;
             reply::within(timeout * COMMIT_PATIENCE, host, response).await?
         }
@@ -105,10 +118,22 @@ async fn send(session: &Session, call: &Call, content: Blob) -> Result<Reply> {
 async fn feed(
     mut content: Blob,
     mut body: mpsc::Sender<Result<Bytes, Infallible>>,
+    permit: &mut Option<OwnedSemaphorePermit>,
     host: &str,
     timeout: Duration,
 ) -> Result<()> {
-    while let Some(chunk) = content.chunk().await? {
+    let mut due = Instant::now() + HEAD_START;
+    loop {
+        let mut next = pin!(content.chunk());
+        let chunk = match timeout_at(due, &mut next).await {
+            Ok(chunk) => chunk,
+            Err(_) => {
+                *permit = None;
+                next.await
+            }
+        };
+        let Some(chunk) = chunk? else { break };
+        due += Duration::from_secs_f64(chunk.len() as f64 / TRICKLE);
         let sent = tokio::time::timeout(timeout, body.feed(Ok(chunk))).await;
         // A closed body means that the request has ended, and its response says why.
         if sent.map_err(|_| reply::silent(host, timeout))?.is_err() {

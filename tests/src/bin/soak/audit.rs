@@ -148,6 +148,7 @@ impl<'a> Audit<'a> {
 
     pub(crate) fn finish(&self, logs: &str) {
         let events = kubectl("get events -A -o json", "").exits(0).stdout;
+        assert!(self.most_rollouts > 0, "check 3: no rollout was ever seen");
         assert!(events.contains("disruption budget"), "check 3: no eviction was ever tried");
         let places = [
             ("a log", logs.into()),

@@ -22,7 +22,7 @@ const BEAT: Duration = Duration::from_millis(1500);
 /// Controllers and the kubelet back off for a while after the API server has been away.
 const PATIENCE: Duration = Duration::from_secs(600);
 /// Several of the scheduler's refreshes and retries fall within it.
-const SILENCE: Duration = Duration::from_secs(12);
+const SILENCE: Duration = Duration::from_secs(30);
 
 #[derive(Clone, Copy, Debug)]
 enum Happening {
