@@ -8,6 +8,7 @@ mod run;
 mod runner;
 mod selection;
 mod settings;
+mod values;
 
 use std::path::PathBuf;
 
@@ -15,15 +16,14 @@ use aws::Repositories;
 use clap::{Args, Parser, Subcommand, ValueEnum};
 pub(crate) use copying::{Copying, Patience, Registries};
 pub(crate) use exports::{Export, Restore, Serve, Verify};
-use jiff::SignedDuration;
 use longshore_oci::Prefix;
 pub(crate) use moving::Moving;
 pub(crate) use run::{Pools, Rewrite, Run, Serving};
 pub(crate) use runner::Runner;
 pub(crate) use selection::{ClusterSelection, Selected, Selection};
 pub(crate) use settings::parse;
-
-const LONGEST_DURATION: SignedDuration = SignedDuration::from_hours(24 * 365);
+pub(crate) use values::duration;
+use values::{object_name, qualified_name, web_address};
 
 /// Keeps a Kubernetes cluster's images in your own registry.
 #[derive(Debug, Parser)]
@@ -205,39 +205,9 @@ pub(crate) enum Format {
     Json,
 }
 
-pub(crate) fn duration(text: &str) -> Result<SignedDuration, &'static str> {
-    let usable = |duration: &SignedDuration| duration.is_positive() && *duration <= LONGEST_DURATION;
-    text.parse()
-        .ok()
-        .filter(usable)
-        .ok_or("write a duration such as 90s, 10m or 1h30m, above zero and within a year")
-}
-
-/// It goes into a URL.
-fn object_name(text: &str) -> Result<String, &'static str> {
-    let word = |word: &str| {
-        !word.is_empty() && word.chars().all(|c| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-')
-    };
-    text.split('.').all(word).then(|| text.into()).ok_or("an object's name is made of a-z, 0-9, - and .")
-}
-
-fn web_address(text: &str) -> Result<url::Url, &'static str> {
-    let usable = |url: &url::Url| ["http", "https"].contains(&url.scheme()) && !url.authority().contains('@');
-    text.parse()
-        .ok()
-        .filter(usable)
-        .ok_or("write a URL that starts with https:// or http://, with no login in it")
-}
-
-fn qualified_name(text: &str) -> Result<String, &'static str> {
-    let (namespace, name) = text.split_once('/').ok_or("write NAMESPACE/NAME")?;
-    object_name(namespace).and(object_name(name)).map(|_| text.into())
-}
-
 #[cfg(test)]
 mod tests {
     use clap::CommandFactory;
-    use proptest::prelude::*;
 
     use super::*;
 
@@ -254,21 +224,6 @@ mod tests {
                 let words = rest.split_whitespace().take_while(|word| !["|", ">"].contains(word));
                 Cli::try_parse_from(["longshore", name].into_iter().chain(words).chain(token)).unwrap();
             }
-        }
-    }
-
-    proptest! {
-        #[test]
-        fn a_duration_is_the_sum_of_its_parts_or_is_refused(hours in 0..10_000i64, minutes in 0..100i64, seconds in 0..100i64) {
-            let sum = (hours * 60 + minutes) * 60 + seconds;
-            let expected = (1..=365 * 86_400).contains(&sum).then(|| SignedDuration::from_secs(sum));
-            prop_assert_eq!(duration(&format!("{hours}h{minutes}m{seconds}s")).ok(), expected);
-        }
-
-        #[test]
-        fn any_duration_that_is_taken_can_be_waited_for(text in r"-?(P?T?[0-9]{1,20}(\.[0-9]+)?(ns|ms|s|m|h|d|S|H)){1,2}") {
-            let now = jiff::Timestamp::now();
-            prop_assert!(duration(&text).ok().is_none_or(|taken| now.checked_add(taken).is_ok_and(|then| then > now)));
         }
     }
 }

@@ -15,6 +15,7 @@ pub(crate) mod workloads;
 
 use std::collections::BTreeMap;
 
+use jiff::SignedDuration;
 use longshore_cluster::{
     api::{self, ErrorKind},
     plan::{Need, Watch},
@@ -24,6 +25,16 @@ pub(crate) use post::Post;
 
 pub(crate) type Needs = BTreeMap<Reference, Need>;
 pub(crate) type Watches = BTreeMap<Reference, Watch>;
+
+/// How long to leave an object after a write has failed. To have lost a race is not worth a warning,
+/// and the watch soon brings the version that won.
+fn pause_after(error: &api::Error, raced: bool) -> SignedDuration {
+    if raced {
+        return SignedDuration::from_millis(200);
+    }
+    tracing::warn!("{error}");
+    SignedDuration::from_secs(5)
+}
 
 /// Someone who only mirrors need not have installed the other kinds, or granted them.
 async fn until_installed<T>(what: &str, list: impl AsyncFn() -> Result<T, api::Error>) {

@@ -47,6 +47,10 @@ fn harmless(bytes: &[u8]) -> String {
     text
 }
 
+pub(crate) fn detail(reason: &Option<String>, notes: &[String]) -> String {
+    reason.iter().chain(notes).map(String::as_str).collect::<Vec<_>>().join("; ")
+}
+
 pub(crate) fn size(bytes: u64) -> String {
     bytesize::ByteSize(bytes).to_string()
 }

@@ -10,10 +10,14 @@ use super::{
     node::{Budget, Content, MAX_DEPTH, Node, too_deep},
 };
 
-pub(super) fn read(text: &str) -> Result<Vec<Rc<Node>>, Fault> {
+/// Refuses text with too many values, before any room is made for them.
+pub(super) fn weigh(text: &str) -> Result<(), Fault> {
     // Each value or key has one of these next to it. Lines count too, since each is remembered.
-    Budget::default()
-        .spend(text.bytes().filter(|byte| b",:[{".contains(byte)).count().max(text.lines().count()), 1)?;
+    let values = text.bytes().filter(|byte| b",:[{".contains(byte)).count();
+    Budget::default().spend(values.max(text.lines().count()), 1)
+}
+
+pub(super) fn read(text: &str) -> Result<Vec<Rc<Node>>, Fault> {
     let lines = text.split('\n').map(|line| line.as_ptr().addr()).collect::<Vec<_>>();
     let invalid = |error: serde_json::Error| (error.line(), format!("this is not JSON: {error}"));
     Deserializer::from_str(text).into_iter().map(|value| node(value.map_err(invalid)?, &lines, 0)).collect()

@@ -14,10 +14,12 @@ impl Inventory {
     /// Reads YAML or JSON. `file` is the name to report it under.
     pub fn add_manifests(&mut self, file: &str, text: &str) -> Result<(), BadInput> {
         let mut reader = Reader { inventory: self, file };
-        let as_json = text.trim_start().starts_with(['{', '[']).then(|| json::read(text));
+        let as_json =
+            text.trim_start().starts_with(['{', '[']).then(|| json::weigh(text).map(|()| json::read(text)));
         let result = match as_json {
-            Some(Ok(documents)) => documents.iter().try_for_each(|document| reader.document(document)),
-            Some(Err(fault)) if file.to_lowercase().ends_with(".json") => Err(fault),
+            Some(Err(excess)) => Err(excess),
+            Some(Ok(Ok(documents))) => documents.iter().try_for_each(|document| reader.document(document)),
+            Some(Ok(Err(fault))) if file.to_lowercase().ends_with(".json") => Err(fault),
             _ => yaml::read(text, |document| reader.document(document)),
         };
         result.map_err(|(line, cause)| {

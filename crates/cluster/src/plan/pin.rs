@@ -137,7 +137,7 @@ impl<'a> Pin<'a> {
             Self::Running(runs) => {
                 let unknown = || {
                     Code::UnknownDigest
-                        .because(format!("its pods do not say which digest of {source} they run"))
+                        .because(format!("its pods do not say which digest of {source} they run; restart them, or write the digest"))
                 };
                 let images = runs
                     .iter()

@@ -26,7 +26,7 @@ pub struct Subject<'a> {
 impl Snapshot {
     /// Everything in scope. A Job's template cannot be changed, so a pod of one that has yet to
     /// start is a subject too.
-    pub fn subjects(&self) -> Vec<Subject<'_>> {
+    pub(crate) fn subjects(&self) -> Vec<Subject<'_>> {
         let mut subjects = BTreeMap::new();
         for object in self.all().filter(|object| !object.terminating) {
             let Some(root) = self.root_of(object).filter(|root| self.selects(root)) else { continue };

@@ -1,13 +1,15 @@
 //! Claims a folder, saves each image in it, and seals it.
 
-use std::{collections::BTreeMap, fmt, sync::Arc};
+mod report;
+
+use std::{collections::BTreeMap, sync::Arc};
 
 use anyhow::{anyhow, bail};
 use futures::future::join_all;
 use jiff::Timestamp;
 use longshore_cluster::discovery::{Found, Holding, holdings};
 use longshore_oci::{
-    Digest, Mode, Progress, Reference,
+    Mode, Progress, Reference,
     layout::{Layout, Owner, Seal, latest_beside},
     storage::{Location, Storage},
 };
@@ -15,53 +17,14 @@ use longshore_tasks::{
     Executor, Output, TaskStatus, Work,
     export::{self, Save, Saved, Step},
 };
-use serde::Serialize;
+use report::{Report, Row, Verdict};
 
 use crate::{
     batch::Batch,
     cli::{Export, Selected},
     exit::{Outcome, asked_to_stop, usage},
-    output::{self, Table, sections, size},
+    output,
 };
-
-#[derive(Serialize)]
-struct Report {
-    location: Location,
-    images: Vec<Row>,
-    summary: Summary,
-}
-
-#[derive(Serialize)]
-#[serde(rename_all = "camelCase")]
-struct Summary {
-    saved: usize,
-    present: usize,
-    failed: usize,
-    pulled_bytes: u64,
-    /// Of the whole export.
-    bytes: u64,
-}
-
-#[derive(Serialize)]
-#[serde(rename_all = "camelCase")]
-struct Row {
-    image: Reference,
-    result: Verdict,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    digest: Option<Digest>,
-    pulled_bytes: u64,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    reason: Option<String>,
-    notes: Vec<String>,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
-#[serde(rename_all = "camelCase")]
-enum Verdict {
-    Saved,
-    Present,
-    Failed,
-}
 
 pub(crate) async fn export(options: Export) -> anyhow::Result<Outcome> {
     let (registries, filter) = (&options.copying.registries, options.selection.cluster.filter());
@@ -88,7 +51,7 @@ pub(crate) async fn export(options: Export) -> anyhow::Result<Outcome> {
     executor.settle().await;
     let report = report?;
     output::result(&options.output, &report)?;
-    Ok(Outcome::failed_if(report.summary.failed > 0))
+    Ok(Outcome::failed_if(report.has_failed()))
 }
 
 async fn write(
@@ -169,43 +132,4 @@ async fn save(options: &Export, executor: &Arc<Executor>, batch: &Batch<'_>, sav
     batch.end(&save.source, result.words());
     let reason = completion.failure.map(|failure| failure.message);
     Row { image: save.source.clone(), result, digest, pulled_bytes: pulled, reason, notes }
-}
-
-impl Verdict {
-    fn words(self) -> &'static str {
-        match self {
-            Self::Saved => "saved",
-            Self::Present => "saved with no pull",
-            Self::Failed => "failed",
-        }
-    }
-}
-
-impl Report {
-    fn new(location: Location, mut images: Vec<Row>, bytes: u64) -> Self {
-        images.sort_by_cached_key(|row| (row.result, row.image.to_string()));
-        let [saved, present, failed] = [Verdict::Saved, Verdict::Present, Verdict::Failed]
-            .map(|verdict| images.iter().filter(|row| row.result == verdict).count());
-        let pulled_bytes = images.iter().map(|row| row.pulled_bytes).sum();
-        Self { location, images, summary: Summary { saved, present, failed, pulled_bytes, bytes } }
-    }
-}
-
-impl fmt::Display for Report {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let cells = |row: &Row| {
-            let details: Vec<_> = row.reason.iter().chain(&row.notes).map(String::as_str).collect();
-            [row.image.to_string(), row.result.words().into(), size(row.pulled_bytes), details.join("; ")]
-        };
-        let images = Table::new(["IMAGE", "RESULT", "PULLED", "DETAIL"], self.images.iter().map(cells));
-        let Summary { saved, present, failed, pulled_bytes, bytes } = self.summary;
-        let summary = format!(
-            "Images: {} saved, {failed} failed; {} pulled. {} holds {}.\n",
-            saved + present,
-            size(pulled_bytes),
-            self.location,
-            size(bytes)
-        );
-        sections(f, &[&images, &summary])
-    }
 }

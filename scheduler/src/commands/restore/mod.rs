@@ -1,64 +1,25 @@
 //! Copies an export's images to a mirror.
 
-use std::{cell::Cell, fmt, sync::Arc};
+mod report;
+
+use std::{cell::Cell, sync::Arc};
 
 use futures::future::join_all;
 use longshore_cluster::discovery::Filter;
 use longshore_oci::{
-    Access, Digest, Error, ErrorKind, Job, Mode, Prefix, Progress, Reference, Target,
+    Access, Digest, Error, ErrorKind, Job, Mode, Progress, Reference, Target,
     layout::{Layout, Record},
 };
 use longshore_tasks::{Completion, Executor, Failure, TaskStatus};
-use serde::Serialize;
+use report::{Report, Row, Verdict};
 
 use super::verify::NotSaved;
 use crate::{
     batch::Batch,
     cli::Restore,
     exit::{Outcome, usage},
-    output::{self, Table, sections, size},
+    output,
 };
-
-#[derive(Serialize)]
-#[serde(rename_all = "camelCase")]
-struct Report {
-    mirror: Prefix,
-    images: Vec<Row>,
-    not_saved: Vec<NotSaved>,
-    summary: Summary,
-}
-
-#[derive(Serialize)]
-#[serde(rename_all = "camelCase")]
-struct Summary {
-    restored: usize,
-    present: usize,
-    tag_kept: usize,
-    failed: usize,
-    bytes: u64,
-}
-
-#[derive(Serialize)]
-struct Row {
-    image: Reference,
-    result: Verdict,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    mirrored: Option<Reference>,
-    bytes: u64,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    reason: Option<String>,
-    notes: Vec<String>,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
-#[serde(rename_all = "camelCase")]
-enum Verdict {
-    Restored,
-    Present,
-    /// The image is there by its digest, and the tag names another build.
-    TagKept,
-    Failed,
-}
 
 struct Restorer<'a> {
     options: &'a Restore,
@@ -98,7 +59,7 @@ pub(crate) async fn restore(options: Restore) -> anyhow::Result<Outcome> {
     not_saved.retain(|row| filter.admits([&row.image]));
     let report = Report::new(options.to.clone(), rows, not_saved);
     output::result(&options.output, &report)?;
-    Ok(Outcome::failed_if(report.summary.failed > 0))
+    Ok(Outcome::failed_if(report.has_failed()))
 }
 
 impl Restorer<'_> {
@@ -177,43 +138,5 @@ impl Restorer<'_> {
                 "the image is there by its digest, but the mirror did not take its tag",
             )),
         }
-    }
-}
-
-impl Verdict {
-    fn words(self) -> &'static str {
-        match self {
-            Self::Restored => "restored",
-            Self::Present => "already there",
-            Self::TagKept => "by digest only",
-            Self::Failed => "failed",
-        }
-    }
-}
-
-impl Report {
-    fn new(mirror: Prefix, mut images: Vec<Row>, not_saved: Vec<NotSaved>) -> Self {
-        images.sort_by_cached_key(|row| (row.result, row.image.to_string()));
-        let [restored, present, tag_kept, failed] =
-            [Verdict::Restored, Verdict::Present, Verdict::TagKept, Verdict::Failed]
-                .map(|verdict| images.iter().filter(|row| row.result == verdict).count());
-        let bytes = images.iter().map(|row| row.bytes).sum();
-        Self { mirror, images, not_saved, summary: Summary { restored, present, tag_kept, failed, bytes } }
-    }
-}
-
-impl fmt::Display for Report {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let cells = |row: &Row| {
-            let details: Vec<_> = row.reason.iter().chain(&row.notes).map(String::as_str).collect();
-            [row.image.to_string(), row.result.words().into(), size(row.bytes), details.join("; ")]
-        };
-        let images = Table::new(["IMAGE", "RESULT", "BYTES", "DETAIL"], self.images.iter().map(cells));
-        let Summary { restored, present, tag_kept, failed, bytes } = self.summary;
-        let summary = format!(
-            "Images: {restored} restored, {present} already there, {tag_kept} by digest only, {failed} failed; {} moved.\n",
-            size(bytes)
-        );
-        sections(f, &[&images, &NotSaved::table(&self.not_saved), &summary])
     }
 }

@@ -7,7 +7,7 @@ use serde::Serialize;
 use super::copies::{Copies, Copy};
 use crate::{
     cli::Sync,
-    output::{Table, Workloads, sections, size},
+    output::{Table, Workloads, detail, sections, size},
 };
 
 #[derive(Serialize)]
@@ -133,12 +133,11 @@ impl Report {
 impl fmt::Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let cells = |row: &Row| {
-            let details: Vec<_> = row.reason.iter().chain(&row.notes).map(String::as_str).collect();
             [
                 row.image.to_string(),
                 row.result.words(self.dry_run).into(),
                 size(row.bytes),
-                details.join("; "),
+                detail(&row.reason, &row.notes),
             ]
         };
         let images = Table::new(["IMAGE", "RESULT", "BYTES", "DETAIL"], self.images.iter().map(cells));

@@ -3,6 +3,7 @@
 mod act;
 mod drift;
 mod expand;
+mod objects;
 mod render;
 #[cfg(test)]
 mod tests;
@@ -10,19 +11,15 @@ mod watches;
 
 use std::collections::BTreeMap;
 
-use act::{Child, Stamping, Written};
-use futures::{
-    StreamExt,
-    stream::{self, SelectAll},
-};
-use jiff::{SignedDuration, Timestamp};
-use kube::{Resource, ResourceExt, api::DynamicObject, runtime::watcher::Event};
+use futures::{StreamExt, stream::SelectAll};
+use jiff::Timestamp;
+use kube::{ResourceExt, api::DynamicObject, runtime::watcher::Event};
 use longshore_cluster::{
     api::{Cluster, ErrorKind, Note, Records},
-    crd::{BLUEPRINT_LABEL, Blueprint, BlueprintStatus, ObjectFailure, condition},
+    crd::{Blueprint, BlueprintStatus, ObjectFailure, condition},
 };
-use longshore_oci::text::printable;
-use render::{Stamp, kinds};
+use objects::Attempt;
+use render::kinds;
 use tokio::sync::watch;
 use watches::{Wait, Watches};
 
@@ -32,28 +29,9 @@ use super::{
 };
 use crate::{cli::Run, daemon::State};
 
-const OBJECTS_AT_ONCE: usize = 8;
 const MAX_FAILURES: usize = 100;
-const LONGEST_PAUSE: SignedDuration = SignedDuration::from_mins(1);
 /// So that something that keeps changing a child back cannot be raced at full speed.
 const BETWEEN_WRITES: std::time::Duration = std::time::Duration::from_millis(500);
-
-/// How the last try at an object went.
-struct Attempt {
-    /// Of the Blueprint, the object and its children. While they stand, there is nothing new to do.
-    versions: String,
-    failure: Option<String>,
-    /// Something else wrote a child first, so the object is neither done nor failing.
-    raced: bool,
-    pause: SignedDuration,
-    at: Timestamp,
-}
-
-impl Attempt {
-    fn retry_at(&self) -> Option<Timestamp> {
-        (self.raced || self.failure.is_some()).then(|| self.at + self.pause)
-    }
-}
 
 pub(crate) struct Controller<'a> {
     cluster: &'a Cluster,
@@ -161,103 +139,6 @@ impl<'a> Controller<'a> {
         let retries = self.attempts.values().flat_map(BTreeMap::values).filter_map(Attempt::retry_at);
         let retries = retries.map(|at| at.duration_since(Timestamp::now()).try_into().unwrap_or_default());
         retries.chain(unsaid.then_some(BETWEEN_WRITES)).min().map(|rest| rest.max(BETWEEN_WRITES))
-    }
-
-    /// Returns whether it wrote anything.
-    async fn stamp_all(&mut self, blueprint: &Blueprint) -> bool {
-        let (name, now) = (blueprint.name_any(), Timestamp::now());
-        let watch = &self.watches.all[&blueprint.spec.resource];
-        let Some(Ok(kind)) = &watch.kind else { return false };
-        let mut families = BTreeMap::<_, Vec<Child<&DynamicObject>>>::new();
-        for (place, cache) in self.children.iter().enumerate() {
-            for child in
-                cache.records.values().filter(|child| child.labels().get(BLUEPRINT_LABEL) == Some(&name))
-            {
-                child.owner_references().iter().for_each(|owner| {
-                    families.entry((owner.uid.clone(), child.namespace())).or_default().push((place, child))
-                });
-            }
-        }
-        let is_honoured = |object: &DynamicObject| {
-            object.metadata.deletion_timestamp.is_none()
-                && object
-                    .namespace()
-                    .is_none_or(|its| self.namespaces.is_empty() || self.namespaces.contains(&its))
-        };
-        let attempts = self.attempts.entry(name).or_default();
-        attempts.retain(|key, _| watch.objects.records.get(key).is_some_and(is_honoured));
-        let mut due = Vec::new();
-        for (key, object) in watch.objects.records.iter().filter(|(_, object)| is_honoured(object)) {
-            let stamp = Stamp {
-                blueprint,
-                kind,
-                object,
-                home: (self.cluster.namespace(), &self.options.serving.instance),
-            };
-            let present = families
-                .get(&(object.uid().unwrap_or_default(), Some(stamp.namespace().into())))
-                .map_or(&[][..], Vec::as_slice);
-            let theirs: Vec<_> = present
-                .iter()
-                .map(|(_, child)| *child)
-                .chain([object])
-                .map(|each| &each.metadata.resource_version)
-                .collect();
-            let versions = format!("{:?}", (&blueprint.metadata.uid, blueprint.metadata.generation, theirs));
-            if attempts
-                .get(key)
-                .is_none_or(|last| last.versions != versions || last.retry_at().is_some_and(|at| now >= at))
-            {
-                due.push((
-                    key,
-                    versions,
-                    Stamping { cluster: self.cluster, stamp, present, written: Written::default() },
-                ));
-            }
-        }
-        let run = async |(key, versions, mut stamping): (_, _, Stamping<'_>)| {
-            let is_raced = |error: &anyhow::Error| {
-                error
-                    .downcast_ref()
-                    .is_some_and(|error: &longshore_cluster::api::Error| error.kind == ErrorKind::Conflict)
-            };
-            let error = stamping.run().await.err();
-            let raced = error.as_ref().is_some_and(is_raced) && !stamping.present.is_empty();
-            let failure = error.filter(|_| !raced).map(|error| printable(&format!("{error:#}")));
-            (key, versions, failure, raced, stamping.written)
-        };
-        let mut all = Written::default();
-        for (key, versions, failure, raced, written) in
-            stream::iter(due).map(run).buffer_unordered(OBJECTS_AT_ONCE).collect::<Vec<_>>().await
-        {
-            let last = attempts.remove(key);
-            let listed = || {
-                blueprint
-                    .status
-                    .as_ref()?
-                    .failures
-                    .iter()
-                    .find(|listed| listed.object == *key)
-                    .map(|listed| &listed.message)
-            };
-            if let Some(message) = failure.clone().filter(|message| {
-                last.as_ref().map_or_else(listed, |last| last.failure.as_ref()) != Some(message)
-            }) {
-                let note = Note { warning: true, reason: "NotStamped".into(), message };
-                note.log(&format_args!("{} {key}", kind.kind));
-                self.cluster.publish(&watch.objects.records[key].object_ref(kind), note).await;
-            }
-            let pause = last
-                .filter(|last| last.retry_at().is_some())
-                .map_or(SignedDuration::from_secs(1), |last| LONGEST_PAUSE.min(last.pause * 2));
-            attempts.insert(key.clone(), Attempt { versions, failure, raced, pause, at: now });
-            all.applied.extend(written.applied);
-            all.pruned.extend(written.pruned);
-        }
-        let wrote = !all.applied.is_empty() || !all.pruned.is_empty();
-        all.applied.into_iter().for_each(|(kind, child)| self.children[kind].put(child));
-        all.pruned.into_iter().for_each(|(kind, key)| drop(self.children[kind].records.remove(&key)));
-        wrote
     }
 
     async fn report(

@@ -1,7 +1,7 @@
 //! Performs the steps. A status is stored before its task is sent.
 
 use futures::{StreamExt, stream};
-use jiff::{SignedDuration, Timestamp};
+use jiff::Timestamp;
 use kube::ResourceExt;
 use longshore_cluster::{
     api::{self, ErrorKind, Note},
@@ -18,11 +18,8 @@ use super::{
     Controller, Job, Subject, WRITES_AT_ONCE, key, prune,
     step::{FINALIZER, Step},
 };
-use crate::daemon::METRICS;
+use crate::{controllers::pause_after, daemon::METRICS};
 
-/// Long enough for the watch to bring the version that we missed.
-const AFTER_CONFLICT: SignedDuration = SignedDuration::from_millis(200);
-const AFTER_ERROR: SignedDuration = SignedDuration::from_secs(5);
 const TROUBLES: [&str; 6] =
     ["NotStarted", "NotSealed", "ImagesFailed", "CleanUpFailed", "BadSchedule", "NotListed"];
 
@@ -263,11 +260,7 @@ impl Controller<'_> {
                 Ok(()) => letters.extend(effects.letter),
                 Err(error) => {
                     let raced = matches!(error.kind, ErrorKind::Conflict | ErrorKind::NotFound);
-                    if !raced {
-                        tracing::warn!("{error}");
-                    }
-                    self.pauses
-                        .insert(subject, Timestamp::now() + if raced { AFTER_CONFLICT } else { AFTER_ERROR });
+                    self.pauses.insert(subject, Timestamp::now() + pause_after(&error, raced));
                 }
             }
         }

@@ -14,12 +14,9 @@ use super::{
     Controller, Post,
     step::{Arrival, Look, Step, settles},
 };
-use crate::daemon::METRICS;
+use crate::{controllers::pause_after, daemon::METRICS};
 
 const PROBE_TIMEOUT: SignedDuration = SignedDuration::from_mins(2);
-/// Long enough for the watch to bring the version that we missed.
-const AFTER_CONFLICT: SignedDuration = SignedDuration::from_millis(200);
-const AFTER_ERROR: SignedDuration = SignedDuration::from_secs(5);
 
 /// The object after a step's write, or `None` if it is gone.
 pub(super) type Written = Result<Option<MirroredImage>, api::Error>;
@@ -106,10 +103,7 @@ impl Controller {
                 // It may have been stored all the same, and must then be seen as never sent.
                 self.memories.entry(name.clone()).or_default().sent &= !matches!(step, Step::Send(_));
                 let raced = error.kind == ErrorKind::Conflict && step != Step::Create;
-                if !raced {
-                    tracing::warn!("{error}");
-                }
-                self.pauses.insert(name, now + if raced { AFTER_CONFLICT } else { AFTER_ERROR });
+                self.pauses.insert(name, now + pause_after(&error, raced));
                 return;
             }
         }

@@ -1,0 +1,94 @@
+//! The ways to find a cluster. None makes a request.
+
+use std::{path::Path, sync::Arc, time::Duration};
+
+use kube::{
+    client::{Body, ClientBuilder},
+    config::{KubeConfigOptions, Kubeconfig},
+};
+use longshore_oci::text::causes;
+use serde_json::json;
+use tokio::sync::watch;
+use tower::util::MapRequestLayer;
+
+use super::{Cluster, Error, ErrorKind};
+
+/// Longer than the server keeps a watch open.
+const SILENCE: Duration = Duration::from_secs(310);
+
+impl Cluster {
+    /// Finds the cluster as kubectl does, or from inside a pod.
+    pub async fn connect(kubeconfig: Option<&Path>, context: Option<&str>) -> Result<Self, Error> {
+        let unusable = |error: &(dyn std::error::Error + 'static)| {
+            Error::new(
+                ErrorKind::Usage,
+                format!("no usable cluster: {}; check --kubeconfig and --context", causes(error)),
+            )
+        };
+        let options = KubeConfigOptions { context: context.map(Into::into), ..KubeConfigOptions::default() };
+        let config = match kubeconfig.map_or_else(Kubeconfig::read, Kubeconfig::read_from) {
+            Ok(file) => kube::Config::from_custom_kubeconfig(file, &options).await,
+            Err(error) => Err(error),
+        };
+        let in_pod = || kube::Config::incluster().ok().filter(|_| kubeconfig.is_none() && context.is_none());
+        Self::with(config.or_else(|error| in_pod().ok_or_else(|| unusable(&error)))?)
+            .map_err(|error| unusable(&error))
+    }
+
+    /// As the pod's own account, whatever kubeconfig there may be.
+    pub fn in_pod() -> Result<Self, Error> {
+        let unusable = |cause: String| {
+            Error::new(
+                ErrorKind::Usage,
+                format!(
+                    "this is not a pod with an account: {cause}; drop --in-cluster, or the variable that sets it"
+                ),
+            )
+        };
+        let config = kube::Config::incluster().map_err(|error| unusable(causes(&error)))?;
+        Self::with(config).map_err(|error| unusable(causes(&error)))
+    }
+
+    fn with(config: kube::Config) -> kube::Result<Self> {
+        Self::built(config, kube::Client::try_from)
+    }
+
+    fn built(
+        mut config: kube::Config,
+        build: impl Fn(kube::Config) -> kube::Result<kube::Client>,
+    ) -> kube::Result<Self> {
+        config.read_timeout = Some(SILENCE);
+        let client = build(config.clone())?;
+        config.default_retry = false;
+        Ok(Self { client, once: build(config)?, restarts: Arc::default() })
+    }
+
+    /// For a cluster with no kubeconfig. `authority` is base64, and `token` gives each request's.
+    pub async fn connect_to(
+        server: &str,
+        authority: &str,
+        token: watch::Receiver<String>,
+    ) -> Result<Self, Error> {
+        let unusable = |error: &(dyn std::error::Error + 'static)| {
+            Error::new(ErrorKind::Usage, format!("cannot use {server}: {}", causes(error)))
+        };
+        let file = json!({
+            "current-context": "only",
+            "contexts": [{"name": "only", "context": {"cluster": "only"}}],
+            "clusters": [{"name": "only", "cluster": {"server": server, "certificate-authority-data": authority}}],
+        });
+        let file = serde_json::from_value(file).map_err(|error| unusable(&error))?;
+        let config = kube::Config::from_custom_kubeconfig(file, &KubeConfigOptions::default())
+            .await
+            .map_err(|error| unusable(&error))?;
+        let sign = MapRequestLayer::new(move |mut request: http::Request<Body>| {
+            if let Ok(mut value) = http::HeaderValue::try_from(format!("Bearer {}", *token.borrow())) {
+                value.set_sensitive(true);
+                request.headers_mut().insert(http::header::AUTHORIZATION, value);
+            }
+            request
+        });
+        Self::built(config, |config| Ok(ClientBuilder::try_from(config)?.with_layer(&sign).build()))
+            .map_err(|error| unusable(&error))
+    }
+}

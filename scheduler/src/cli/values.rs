@@ -1,0 +1,56 @@
+//! Parsers for flags' values.
+
+use jiff::SignedDuration;
+
+const LONGEST_DURATION: SignedDuration = SignedDuration::from_hours(24 * 365);
+
+pub(crate) fn duration(text: &str) -> Result<SignedDuration, &'static str> {
+    let usable = |duration: &SignedDuration| duration.is_positive() && *duration <= LONGEST_DURATION;
+    text.parse()
+        .ok()
+        .filter(usable)
+        .ok_or("write a duration such as 90s, 10m or 1h30m, above zero and within a year")
+}
+
+/// It goes into a URL.
+pub(super) fn object_name(text: &str) -> Result<String, &'static str> {
+    let word = |word: &str| {
+        !word.is_empty() && word.chars().all(|c| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-')
+    };
+    text.split('.').all(word).then(|| text.into()).ok_or("an object's name is made of a-z, 0-9, - and .")
+}
+
+pub(super) fn web_address(text: &str) -> Result<url::Url, &'static str> {
+    let usable = |url: &url::Url| ["http", "https"].contains(&url.scheme()) && !url.authority().contains('@');
+    text.parse()
+        .ok()
+        .filter(usable)
+        .ok_or("write a URL that starts with https:// or http://, with no login in it")
+}
+
+pub(super) fn qualified_name(text: &str) -> Result<String, &'static str> {
+    let (namespace, name) = text.split_once('/').ok_or("write NAMESPACE/NAME")?;
+    object_name(namespace).and(object_name(name)).map(|_| text.into())
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    proptest! {
+        #[test]
+        fn a_duration_is_the_sum_of_its_parts_or_is_refused(hours in 0..10_000i64, minutes in 0..100i64, seconds in 0..100i64) {
+            let sum = (hours * 60 + minutes) * 60 + seconds;
+            let expected = (1..=365 * 86_400).contains(&sum).then(|| SignedDuration::from_secs(sum));
+            prop_assert_eq!(duration(&format!("{hours}h{minutes}m{seconds}s")).ok(), expected);
+        }
+
+        #[test]
+        fn any_duration_that_is_taken_can_be_waited_for(text in r"-?(P?T?[0-9]{1,20}(\.[0-9]+)?(ns|ms|s|m|h|d|S|H)){1,2}") {
+            let now = jiff::Timestamp::now();
+            prop_assert!(duration(&text).ok().is_none_or(|taken| now.checked_add(taken).is_ok_and(|then| then > now)));
+        }
+    }
+}

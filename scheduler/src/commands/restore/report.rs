@@ -1,0 +1,96 @@
+use std::fmt;
+
+use longshore_oci::{Prefix, Reference};
+use serde::Serialize;
+
+use crate::{
+    commands::verify::NotSaved,
+    output::{Table, detail, sections, size},
+};
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub(super) struct Report {
+    mirror: Prefix,
+    images: Vec<Row>,
+    not_saved: Vec<NotSaved>,
+    summary: Summary,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Summary {
+    restored: usize,
+    present: usize,
+    tag_kept: usize,
+    failed: usize,
+    bytes: u64,
+}
+
+#[derive(Serialize)]
+pub(super) struct Row {
+    pub image: Reference,
+    pub result: Verdict,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub mirrored: Option<Reference>,
+    pub bytes: u64,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub reason: Option<String>,
+    pub notes: Vec<String>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub(super) enum Verdict {
+    Restored,
+    Present,
+    /// The image is there by its digest, and the tag names another build.
+    TagKept,
+    Failed,
+}
+
+impl Verdict {
+    pub(super) fn words(self) -> &'static str {
+        match self {
+            Self::Restored => "restored",
+            Self::Present => "already there",
+            Self::TagKept => "by digest only",
+            Self::Failed => "failed",
+        }
+    }
+}
+
+impl Report {
+    pub(super) fn new(mirror: Prefix, mut images: Vec<Row>, not_saved: Vec<NotSaved>) -> Self {
+        images.sort_by_cached_key(|row| (row.result, row.image.to_string()));
+        let [restored, present, tag_kept, failed] =
+            [Verdict::Restored, Verdict::Present, Verdict::TagKept, Verdict::Failed]
+                .map(|verdict| images.iter().filter(|row| row.result == verdict).count());
+        let bytes = images.iter().map(|row| row.bytes).fold(0, u64::saturating_add);
+        Self { mirror, images, not_saved, summary: Summary { restored, present, tag_kept, failed, bytes } }
+    }
+
+    pub(super) fn has_failed(&self) -> bool {
+        self.summary.failed > 0
+    }
+}
+
+impl fmt::Display for Report {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let cells = |row: &Row| {
+            [
+                row.image.to_string(),
+                row.result.words().into(),
+                size(row.bytes),
+                detail(&row.reason, &row.notes),
+            ]
+        };
+        let images = Table::new(["IMAGE", "RESULT", "BYTES", "DETAIL"], self.images.iter().map(cells));
+        let Summary { restored, present, tag_kept, failed, bytes } = self.summary;
+        let summary = format!(
+            "Images: {restored} restored, {present} already there, {tag_kept} by digest only, {failed} failed; {} moved.\n",
+            size(bytes)
+        );
+        sections(f, &[&images, &NotSaved::table(&self.not_saved), &summary])
+    }
+}
