@@ -5,7 +5,7 @@ COPY . .
 RUN cargo build --locked --release --package longshore
 RUN infra/image/rootfs.sh target/release/longshore /rootfs
 
-# Keep this in step with push.sh.
+# Keep this in step with layout.sh.
 FROM scratch
 COPY --from=build /rootfs /
 LABEL org.opencontainers.image.title="Longshore" org.opencontainers.image.licenses="Apache-2.0"

@@ -1,6 +1,5 @@
 #!/usr/bin/env bash
-# Makes the Dockerfile's image from a binary that is already built, without Docker, and pushes it.
-# It prints the image with its digest, which is the same whenever the files are.
+# Pushes the image that layout.sh makes, and prints it with its digest.
 set -euo pipefail
 here=$(cd "$(dirname "${BASH_SOURCE[0]}")" && pwd)
 
@@ -9,62 +8,14 @@ fail() {
   exit 1
 }
 
-digest() {
-  sha256sum | cut -d ' ' -f 1
-}
-
-# store TYPE FILE moves a file into the layout, and prints its descriptor.
-store() {
-  local hash
-  hash=$(digest <"$2")
-  echo "{\"mediaType\": \"application/vnd.oci.image.$1\", \"digest\": \"sha256:$hash\", \"size\": $(stat -c %s "$2")}"
-  mv "$2" "$work/layout/blobs/sha256/$hash"
-}
-
 [[ $# -ge 2 && $1 != -* && $2 != -* ]] || fail "usage: $0 BINARY IMAGE [CRANE FLAGS...]"
 binary=$1 image=$2
 shift 2
 command -v crane >/dev/null || fail "this needs crane on PATH; see https://github.com/google/go-containerregistry"
 
-work=$(mktemp -d)
-trap 'rm -rf "$work"' EXIT
+layout=$(mktemp -d)
+trap 'rm -rf "$layout"' EXIT
 trap 'exit 130' INT TERM
-"$here/rootfs.sh" "$binary" "$work/root"
-
-# The ELF header's field for the machine.
-case $(od -An -tx1 -j18 -N2 "$binary") in
-' 3e 00') architecture=amd64 ;;
-' b7 00') architecture=arm64 ;;
-*) fail "$binary is for neither amd64 nor arm64" ;;
-esac
-
+"$here/layout.sh" "$binary" "$layout"
 # A whole layout is pushed, because `crane append` and `mutate` would tag an unfinished image first.
-mkdir -p "$work/layout/blobs/sha256"
-tar -C "$work/root" --format gnu --sort name --mtime @0 --owner 0 --group 0 --numeric-owner --mode a-s -cf "$work/layer" .
-# Keep this in step with the Dockerfile.
-cat >"$work/config" <<EOF
-{
-  "os": "linux",
-  "architecture": "$architecture",
-  "config": {
-    "User": "65532:65532",
-    "Env": ["PATH=/usr/local/bin"],
-    "Entrypoint": ["/usr/local/bin/longshore"],
-    "Cmd": ["run"],
-    "Labels": {"org.opencontainers.image.title": "Longshore", "org.opencontainers.image.licenses": "Apache-2.0"}
-  },
-  "rootfs": {"type": "layers", "diff_ids": ["sha256:$(digest <"$work/layer")"]}
-}
-EOF
-gzip --no-name "$work/layer"
-cat >"$work/manifest" <<EOF
-{
-  "schemaVersion": 2,
-  "mediaType": "application/vnd.oci.image.manifest.v1+json",
-  "config": $(store config.v1+json "$work/config"),
-  "layers": [$(store layer.v1.tar+gzip "$work/layer.gz")]
-}
-EOF
-echo "{\"schemaVersion\": 2, \"manifests\": [$(store manifest.v1+json "$work/manifest")]}" >"$work/layout/index.json"
-echo '{"imageLayoutVersion": "1.0.0"}' >"$work/layout/oci-layout"
-crane push "$work/layout" "$image" "$@"
+crane push "$layout" "$image" "$@"

@@ -1,0 +1,34 @@
+name: CI
+
+on:
+  push:
+    branches: [main]
+  pull_request:
+
+permissions:
+  contents: read
+
+concurrency:
+  group: ci-${{ github.ref }}
+  cancel-in-progress: true
+
+jobs:
+  ci:
+    runs-on: ubuntu-24.04
+    timeout-minutes: 90
+    # The sandbox's node needs root and namespaces, and takes its programs from Debian 12.
+    container:
+      image: rust:1.95-bookworm
+      # containerd cannot keep its layers on the container's own overlay.
+      options: --privileged --tmpfs /tmp:exec
+    env:
+      XDG_CACHE_HOME: /cache
+    steps:
+      - uses: actions/checkout@v4
+      - uses: actions/cache@v4
+        with:
+          path: /cache/longshore
+          key: ci-${{ hashFiles('Cargo.lock', 'tests/sandbox/install.sh') }}
+      - run: apt-get update && apt-get install --yes python3-venv
+      - run: rustup component add clippy rustfmt
+      - run: .ci/run

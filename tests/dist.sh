@@ -1,0 +1,29 @@
+#!/usr/bin/env bash
+# Tries a release as its user would, outside the checkout. `make dist` runs this in the sandbox.
+set -euo pipefail
+here=$(cd "$(dirname "${BASH_SOURCE[0]}")" && pwd)
+# shellcheck source=tests/sandbox/lib.sh
+source "$here/sandbox/lib.sh"
+dist=$(realpath "$1")
+mkdir "$SANDBOX_DIR/dist"
+cd "$SANDBOX_DIR/dist"
+trap stop_all EXIT
+
+(cd "$dist" && sha256sum --quiet --check SHA256SUMS)
+archive=$(grep -o 'longshore-.*\.tar\.gz' "$dist/SHA256SUMS")
+version=$(cut -d - -f 2 <<<"$archive")
+tar -xzf "$dist/$archive" --strip-components 1
+"$here/demo.sh" .
+
+for zip in "$dist/longshore-$version"-lambda-*.zip; do
+  python3 -c 'import sys, zipfile; assert zipfile.ZipFile(sys.argv[1]).getinfo("bootstrap").external_attr >> 16 & 0o001' "$zip"
+done
+
+port=$(free_ports)
+start_registry registry "$port"
+skopeo --insecure-policy copy --quiet --dest-tls-verify=false \
+  "oci-archive:$dist/longshore-$version-image.tar" "docker://127.0.0.1:$port/longshore:$version"
+helm install longshore "$dist/longshore-$version.tgz" --namespace longshore --create-namespace \
+  --set "image.repository=127.0.0.1:$port/longshore" >/dev/null
+[[ -z ${SANDBOX_NODE:-} ]] || kubectl --namespace longshore rollout status deployment/longshore --timeout 180s
+helm uninstall longshore --namespace longshore
