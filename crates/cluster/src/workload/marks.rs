@@ -28,7 +28,8 @@ pub(crate) type Entries = BTreeMap<String, Entry>;
 #[serde(rename_all = "camelCase")]
 pub(crate) struct Record {
     version: u64,
-    pub images: Entries,
+    /// Boxed, since a map has room for eleven, and every moved workload has one.
+    pub images: BTreeMap<String, Box<Entry>>,
     /// The fingerprint of the pod template as Longshore left it. Any other is a user's rollout.
     #[serde(default)]
     pub template: String,
@@ -139,9 +140,14 @@ impl Halt {
 }
 
 impl Record {
-    pub(crate) fn new(images: Entries, template: String) -> Self {
+    pub(crate) fn new(entries: Entries, template: String) -> Self {
+        let images = entries.into_iter().map(|(key, entry)| (key, entry.into())).collect();
         let (rollout, pull_secrets, fallback, tally) = Default::default();
         Self { version: VERSION, images, template, rollout, pull_secrets, fallback, tally }
+    }
+
+    pub(crate) fn entries(&self) -> Entries {
+        self.images.iter().map(|(key, entry)| (key.clone(), Entry::clone(entry))).collect()
     }
 
     /// Whether the last move was a fallback.

@@ -191,7 +191,8 @@ impl Workload {
 
     /// How `slot` came to name the mirror, if it still does.
     pub(crate) fn entry(&self, slot: &Slot) -> Option<&Entry> {
-        self.record()?.images.get(&slot.key).filter(|entry| slot.image.as_ref() == Some(&entry.mirrored))
+        let entry = self.record()?.images.get(&slot.key)?;
+        (slot.image.as_ref() == Some(&entry.mirrored)).then_some(entry)
     }
 
     pub(crate) fn pod(&self) -> Option<&Pod> {

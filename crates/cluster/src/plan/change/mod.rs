@@ -221,7 +221,7 @@ impl Change {
         // A pod's container that did start would be restarted.
         from.retain(|key, _| !workload.slot(key).is_some_and(Slot::has_started));
         let mut change = Self::new(workload, Purpose::Move, &from);
-        let old = workload.record().map(|old| (old.images.clone(), old.pull_secrets.clone()));
+        let old = workload.record().map(|old| (old.entries(), old.pull_secrets.clone()));
         let (mut entries, pull_secrets) = old.unwrap_or_default();
         entries.retain(|key, entry| match from.get(key) {
             Some(before) => {
