@@ -122,6 +122,8 @@ impl Run<'_> {
 
     fn converge(&mut self) {
         self.until(|run| run.tenants.unsettled());
+        self.tenants.change_everything();
+        self.until(|run| run.tenants.unsettled());
         self.tenants.export();
         self.until(|run| run.tenants.unsettled());
         self.tenants.check_last_export();

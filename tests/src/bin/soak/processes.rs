@@ -1,9 +1,6 @@
 //! The processes that are killed, and started again as a kubelet would.
 
-use std::{
-    fs,
-    process::{Command, Stdio},
-};
+use std::{fs, process::Command};
 
 use longshore_tests::{Daemon, Running, eventually, free_port, kubectl, longshore, run, sandbox};
 use serde_json::json;
@@ -93,12 +90,25 @@ impl<'a> Processes<'a> {
         let first = || fs::read_to_string(format!("{}/apiserver.pid", sandbox())).unwrap().trim().to_owned();
         let id = self.api_server.as_ref().map_or_else(first, |server| server.0.id().to_string());
         let line = fs::read_to_string(format!("/proc/{id}/cmdline")).unwrap();
+        let log = format!("{}/apiserver.log", sandbox());
         kill(&id);
         eventually("the API server has gone", || fs::read_link(format!("/proc/{id}/exe")).is_err());
-        let mut server = Command::new("kube-apiserver");
-        server.args(line.split_terminator('\0').skip(1)).current_dir(sandbox()).stderr(Stdio::null());
-        self.api_server = Some(Daemon(server.spawn().unwrap()));
-        eventually("the API server is back", || kubectl("get --raw /readyz", "").code == 0);
+        let start = || {
+            let mut server = Command::new("kube-apiserver");
+            server.args(line.split_terminator('\0').skip(1)).current_dir(sandbox());
+            Daemon(server.stderr(fs::File::create(&log).unwrap()).spawn().unwrap())
+        };
+        let server = self.api_server.insert(start());
+        eventually("the API server is back", || {
+            // It ends if any step of its start fails, and counts on being started again.
+            if let Some(status) = server.0.try_wait().unwrap() {
+                let said = fs::read_to_string(&log).unwrap();
+                let causes: Vec<_> = said.lines().filter(|line| line.starts_with(['E', 'F'])).collect();
+                eprintln!("the API server ended with {status}: {:?}", causes.last());
+                *server = start();
+            }
+            kubectl("get --raw /readyz", "").code == 0
+        });
     }
 
     pub(crate) fn logs(&self) -> String {

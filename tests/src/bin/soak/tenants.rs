@@ -39,7 +39,7 @@ impl<'a> Tenants<'a> {
             let mut deployment = Namespace::workload("Deployment", &format!("app{app}"), pod_spec(source));
             deployment["spec"]["template"]["spec"]["imagePullSecrets"] = json!([{"name": "login"}]);
             // So that a rollout lasts long enough to be seen.
-            deployment["spec"]["minReadySeconds"] = 2.into();
+            deployment["spec"]["minReadySeconds"] = 4.into();
             if app >= SOURCES {
                 deployment["metadata"]["annotations"] = json!({"longshore.io/follow-tag": "2s"});
             }
@@ -83,7 +83,10 @@ impl<'a> Tenants<'a> {
     }
 
     pub(crate) fn release(&mut self, random: &mut Rng) {
-        let app = random.usize(..SOURCES);
+        self.release_to(random.usize(..SOURCES));
+    }
+
+    fn release_to(&mut self, app: usize) {
         let source = self.build(app, &format!("v{}", self.builds));
         let patch =
             json!([{"op": "replace", "path": "/spec/template/spec/containers/0/image", "value": source}]);
@@ -92,6 +95,12 @@ impl<'a> Tenants<'a> {
 
     pub(crate) fn push(&mut self, random: &mut Rng) {
         self.build(random.usize(SOURCES..APPS), "first");
+    }
+
+    /// Faults spread rollouts out, so only this presses on their limit.
+    pub(crate) fn change_everything(&mut self) {
+        (SOURCES..APPS).for_each(|app| drop(self.build(app, "first")));
+        (0..SOURCES).for_each(|app| self.release_to(app));
     }
 
     pub(crate) fn export(&mut self) {
