@@ -2,7 +2,7 @@
 
 use std::process::Command;
 
-use longshore_tests::{Image, Namespace, eventually, longshore, pod_spec, run, tool};
+use longshore_tests::{Image, Namespace, eventually, free_port, longshore, pod_spec, run, tool};
 use serde_json::{Value, json};
 
 use crate::{Registries, assert_has, row};
@@ -93,13 +93,25 @@ fn wrong_usage_and_unreadable_input_exit_2_and_say_why() {
         ("scan -f missing.yaml", "missing.yaml"),
         ("scan -f bad.yaml", "bad.yaml:2"),
         ("scan -n no-such-namespace", "no namespace"),
-        ("scan --context nowhere", "nowhere"),
+        ("scan --context nowhere", "no context \"nowhere\""),
+        ("scan --kubeconfig missing", "cannot read missing: "),
         ("scan --config bad.yaml nginx", "bad.yaml"),
     ] {
         let output = longshore(line).file("bad.yaml", "kind: Pod\n  spec: x\n").exits(2);
         assert_has(&output.stderr, cause);
         assert_eq!(output.stdout, "");
     }
+}
+
+#[test]
+fn a_server_that_cannot_be_reached_is_named() {
+    let url = format!("http://127.0.0.1:{}", free_port());
+    let config = json!({"current-context": "a", "contexts": [{"name": "a", "context": {"cluster": "a"}}],
+        "clusters": [{"name": "a", "cluster": {"server": url}}]});
+
+    assert_has(longshore("scan --kubeconfig dead").file("dead", &config.to_string()).exits(1).stderr, &url);
+    let verify = longshore(&format!("verify s3://backups/a --s3-endpoint {url}"));
+    assert_has(verify.env("AWS_ACCESS_KEY_ID", "a").env("AWS_SECRET_ACCESS_KEY", "b").exits(1).stderr, &url);
 }
 
 #[test]

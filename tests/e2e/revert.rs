@@ -22,7 +22,7 @@ fn revert_restores_the_originals_even_with_the_mirror_off() {
 
     assert_eq!(row(&revert(&namespace, "--dry-run").json(0), "deployment")["changes"][0]["to"], source);
     assert_ne!(namespace.image("deployment/deployment"), source);
-    revert(&namespace, "").exits(0);
+    assert_has(revert(&namespace, "").exits(0).stdout, "longshore.io/skip-");
 
     for (app, _, pods) in apps {
         let annotations = &namespace.get(&format!("{app}/{app}"))["metadata"]["annotations"];
@@ -44,7 +44,9 @@ fn revert_confirms_the_source_first_and_says_when_the_build_would_change() {
     world.sync_in(&namespace, "").exits(0);
 
     world.source.switch_off();
-    assert_has(revert(&namespace, "").exits(1).stdout, "the source does not serve");
+    let refusal = revert(&namespace, "").exits(1).stdout;
+    assert_has(&refusal, "the source does not serve");
+    assert!(!refusal.contains("went back"), "{refusal}");
     assert_eq!(namespace.image("cronjob/job"), world.pinned(&source, &image));
 
     world.source.switch_on();

@@ -70,11 +70,14 @@ pub(crate) fn failed<E: ProvideErrorMetadata + std::error::Error + 'static>(
         500.. => ErrorKind::Unavailable,
         _ => ErrorKind::Invalid,
     };
-    let advice = if kind == ErrorKind::Denied { "; check the credentials and their policy" } else { "" };
-    Error::new(
-        kind,
-        format!("cannot {action}: {code}: {}{advice}", error.message().unwrap_or("no reason was given")),
-    )
+    let advice = match code.as_str() {
+        _ if kind == ErrorKind::Denied => "; check the credentials and their policy",
+        "NoSuchBucket" => "; check its name, or create it",
+        "ResourceNotFoundException" => "; check its name, the region and the account",
+        _ => "",
+    };
+    let said = error.message().unwrap_or("no reason was given").trim_end_matches('.');
+    Error::new(kind, format!("cannot {action}: {code}: {said}{advice}"))
 }
 
 /// The SDK's account of the two usual slips runs to a paragraph.
@@ -82,7 +85,7 @@ fn explain(causes: String) -> String {
     if causes.contains("no credentials found in chain")
         || causes.contains("credential provider was not enabled")
     {
-        "there are no AWS credentials; set AWS_PROFILE, or give the pod a role".into()
+        "there are no AWS credentials; set AWS_PROFILE or AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or give the pod a role".into()
     } else if causes.contains("missing signing region") || causes.contains("Missing Region") {
         "no AWS region is set; set AWS_REGION".into()
     } else {

@@ -151,6 +151,7 @@ impl Stored {
         };
         Layout::open(storage).await.map_err(|error| match error.kind() {
             ErrorKind::NotFound => usage(error),
+            ErrorKind::Denied if matches!(self.location, Location::Folder(_)) => usage(error),
             _ => error.into(),
         })
     }

@@ -95,7 +95,7 @@ pub(crate) enum Command {
     Crds(Output),
     /// Print a shell completion script
     #[command(
-        after_help = "Example:\n  longshore completions bash > ~/.local/share/bash-completion/completions/longshore"
+        after_help = "Example:\n  longshore completions bash > ~/.longshore.bash   # and source that from ~/.bashrc"
     )]
     Completions { shell: clap_complete::Shell },
 }

@@ -67,11 +67,15 @@ fn confirm(workloads: &Workloads) -> io::Result<bool> {
 impl fmt::Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let last = match self.dry_run {
-            _ if self.workloads.is_empty() => "No selected workload was moved to a mirror.\n",
-            true => "This was a dry run: nothing was changed.\n",
-            false => {
-                "A workload that went back is marked longshore.io/skip; remove that to have it mirrored again.\n"
+            _ if self.workloads.is_empty() => {
+                "No selected workload was patched to use a mirror. To end rewriting at admission, set --rewrite off.\n"
             }
+            true => "This was a dry run: nothing was changed.\n",
+            false if self.workloads.has_moved() => {
+                "What went back is marked, so that sync and run leave it. To have it mirrored again:\n  \
+                 kubectl annotate -n NAMESPACE KIND/NAME longshore.io/skip-\n"
+            }
+            false => "",
         };
         sections(f, &[&self.workloads, &(self.workloads.summary() + last)])
     }

@@ -38,6 +38,8 @@ struct Row {
     notes: Vec<String>,
     #[serde(skip)]
     reverts: bool,
+    #[serde(skip)]
+    lags: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
@@ -117,7 +119,8 @@ impl Workloads {
                     .get(&id)
                     .map(|pods| format!("{pods} of its pods will use the source until they are replaced")),
             );
-            Row { id, result, code, reason, restarts, changes, notes, reverts }
+            let lags = round.lagging.contains_key(&id);
+            Row { id, result, code, reason, restarts, changes, notes, reverts, lags }
         };
         let mut workloads: Vec<_> = standings.into_iter().map(row).collect();
         workloads.sort_by_key(|row| (row.result, row.words()));
@@ -137,6 +140,10 @@ impl Workloads {
         self.workloads
             .iter()
             .any(|row| matches!(row.result, State::Left | State::Waiting) && row.code != Some(Code::Started))
+    }
+
+    pub(crate) fn has_moved(&self) -> bool {
+        self.workloads.iter().any(|row| !row.changes.is_empty())
     }
 
     pub(crate) fn has_notes(&self) -> bool {
@@ -176,6 +183,7 @@ impl Row {
             State::Planned => "to move",
             State::Rolling => "rolling",
             State::Waiting => "waiting",
+            State::Unchanged if self.lags => "pinned",
             State::Unchanged => "already moved",
             State::Left if self.code == Some(Code::FellBack) => "fell back",
             State::Left => "not patched",

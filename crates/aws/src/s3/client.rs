@@ -18,6 +18,8 @@ pub(super) struct Client {
     pub patient: aws_sdk_s3::Client,
     /// False for a store that only resembles S3.
     pub is_aws: bool,
+    /// If one was named.
+    pub endpoint: Option<String>,
 }
 
 impl Client {
@@ -37,7 +39,7 @@ impl Client {
             let assumed = AssumeRoleProvider::builder(role).session_name("longshore").configure(&shared);
             config = config.credentials_provider(assumed.build().await);
         }
-        if let Some(endpoint) = endpoint {
+        if let Some(endpoint) = &endpoint {
             config = config.endpoint_url(endpoint).http_client(super::guard::http_client());
         }
         // Such stores refuse the SDK's default checksums, and have no wildcard DNS.
@@ -51,6 +53,6 @@ impl Client {
         let long = timeouts.operation_attempt_timeout(LONG_ATTEMPT).operation_timeout(LONG_CALL).build();
         let [quick, patient] = [config.clone(), config.timeout_config(long)]
             .map(|config| aws_sdk_s3::Client::from_conf(config.build()));
-        Self { quick, patient, is_aws }
+        Self { quick, patient, is_aws, endpoint }
     }
 }

@@ -71,7 +71,8 @@ impl Folder {
         key: &str,
         error: &SdkError<E>,
     ) -> Error {
-        let action = self.action(verb, key);
+        let unreached = self.client.endpoint.as_ref().filter(|_| error.raw_response().is_none());
+        let action = self.action(verb, key) + &unreached.map(|url| format!(" at {url}")).unwrap_or_default();
         let region = error.raw_response().and_then(|response| response.headers().get("x-amz-bucket-region"));
         let ours = self.client.quick.config().region().map(AsRef::as_ref);
         match region.filter(|region| Some(*region) != ours && matches!(status(error), Some(301 | 400))) {

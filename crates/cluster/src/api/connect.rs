@@ -4,7 +4,7 @@ use std::{path::Path, sync::Arc, time::Duration};
 
 use kube::{
     client::{Body, ClientBuilder},
-    config::{KubeConfigOptions, Kubeconfig},
+    config::{KubeConfigOptions, Kubeconfig, KubeconfigError},
 };
 use longshore_oci::text::causes;
 use serde_json::json;
@@ -19,10 +19,10 @@ const SILENCE: Duration = Duration::from_secs(310);
 impl Cluster {
     /// Finds the cluster as kubectl does, or from inside a pod.
     pub async fn connect(kubeconfig: Option<&Path>, context: Option<&str>) -> Result<Self, Error> {
-        let unusable = |error: &(dyn std::error::Error + 'static)| {
+        let unusable = |cause: String| {
             Error::new(
                 ErrorKind::Usage,
-                format!("no usable cluster: {}; check --kubeconfig and --context", causes(error)),
+                format!("no usable cluster: {cause}; check --kubeconfig and --context"),
             )
         };
         let options = KubeConfigOptions { context: context.map(Into::into), ..KubeConfigOptions::default() };
@@ -31,8 +31,8 @@ impl Cluster {
             Err(error) => Err(error),
         };
         let in_pod = || kube::Config::incluster().ok().filter(|_| kubeconfig.is_none() && context.is_none());
-        Self::with(config.or_else(|error| in_pod().ok_or_else(|| unusable(&error)))?)
-            .map_err(|error| unusable(&error))
+        Self::with(config.or_else(|error| in_pod().ok_or_else(|| unusable(explain(&error))))?)
+            .map_err(|error| unusable(causes(&error)))
     }
 
     /// As the pod's own account, whatever kubeconfig there may be.
@@ -58,9 +58,10 @@ impl Cluster {
         build: impl Fn(kube::Config) -> kube::Result<kube::Client>,
     ) -> kube::Result<Self> {
         config.read_timeout = Some(SILENCE);
+        let server = config.cluster_url.to_string().trim_end_matches('/').into();
         let client = build(config.clone())?;
         config.default_retry = false;
-        Ok(Self { client, once: build(config)?, restarts: Arc::default() })
+        Ok(Self { client, once: build(config)?, server, restarts: Arc::default() })
     }
 
     /// For a cluster with no kubeconfig. `authority` is base64, and `token` gives each request's.
@@ -90,5 +91,15 @@ impl Cluster {
         });
         Self::built(config, |config| Ok(ClientBuilder::try_from(config)?.with_layer(&sign).build()))
             .map_err(|error| unusable(&error))
+    }
+}
+
+fn explain(error: &KubeconfigError) -> String {
+    match error {
+        KubeconfigError::ReadConfig(cause, path) => format!("cannot read {}: {cause}", path.display()),
+        KubeconfigError::LoadContext(name) => {
+            format!("there is no context {name:?} among those of `kubectl config get-contexts`")
+        }
+        other => causes(other),
     }
 }

@@ -59,6 +59,14 @@ impl Error {
         Self::new(kind, format!("cannot {action}: {}{advice}", status.message))
     }
 
+    /// Names the server if it could not be reached, since it may not be the one that was meant.
+    pub(super) fn at(self, server: &str) -> Self {
+        match self.kind {
+            ErrorKind::Unavailable => Self::new(self.kind, format!("{server}: {}", self.message)),
+            _ => self,
+        }
+    }
+
     pub(super) fn silent(action: &str) -> Self {
         Self::new(
             ErrorKind::Unavailable,

@@ -59,6 +59,7 @@ pub struct Cluster {
     client: kube::Client,
     /// Never repeats a request, since to an eviction 429 is an answer.
     once: kube::Client,
+    server: Arc<str>,
     /// How often the watch of each resource has broken.
     restarts: Arc<Mutex<BTreeMap<String, u64>>>,
 }

@@ -61,7 +61,8 @@ impl Cluster {
             .resources()
             .into_iter()
             .map(|(resource, namespace)| Feed::new(self, resource, namespace).list(&shared));
-        let feeds = Mutex::new(try_join_all(feeds).await?.into_iter().flatten().collect());
+        let feeds = try_join_all(feeds).await.map_err(|error| error.at(&self.server))?;
+        let feeds = Mutex::new(feeds.into_iter().flatten().collect());
         for name in &scope.namespaces {
             self.get_namespace(name, &shared).await?;
         }

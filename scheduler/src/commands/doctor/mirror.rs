@@ -49,7 +49,7 @@ pub(super) async fn access(
         return Check::failed(
             NAME,
             error,
-            "check the name, and the chart's registries.ca, registries.insecure and proxy",
+            "check the name, and --ca-file, --insecure-registry and HTTPS_PROXY (in the chart, registries.ca, registries.insecure and proxy)",
         );
     }
     let known = mirrored(to, records)
