@@ -106,10 +106,15 @@ impl State {
             Ill::NoSpace => seen.method == "PUT",
             Ill::Throttle | Ill::Error | Ill::Refuse => true,
         };
-        if self.random.f64() >= self.shares[front] {
-            return Fault::None;
-        }
-        let ill = *self.random.choice(ILLS.iter().filter(applies).collect::<Vec<_>>()).unwrap();
+        // Downloads are so few among the requests that chance alone might corrupt none.
+        let is_download = seen.method == "GET" && seen.path.contains("/blobs/") && self.shares[front] > 0.0;
+        let ill = match self.random.f64() {
+            luck if luck < self.shares[front] => {
+                *self.random.choice(ILLS.iter().filter(applies).collect::<Vec<_>>()).unwrap()
+            }
+            luck if luck > 0.9 && is_download => Ill::Corrupt,
+            _ => return Fault::None,
+        };
         *self.tally.entry(format!("{ill:?}")).or_default() += 1;
         // Error pages echo requests.
         let page = format!("<html>{:?}</html>", seen.headers);
