@@ -20,18 +20,21 @@ const TRIES: u32 = 5;
 /// How often rollouts in flight are looked at when nothing else happens.
 pub(crate) const TICK: Duration = Duration::from_secs(1);
 const SHORTEST_REST: Duration = Duration::from_millis(20);
+/// Deciding gets one part in so many of the time, and may use what it left unused for so long.
+const SHARE: u32 = 6;
+const CREDIT: Duration = Duration::from_secs(2);
 
 pub(crate) struct Mover<'a> {
     live: &'a Live,
     pub gate: Gate,
     failures: BTreeMap<WorkloadId, u32>,
-    /// How long deciding last took.
-    cost: Duration,
+    /// When the deciding so far will have been paid for.
+    paid: Instant,
 }
 
 impl<'a> Mover<'a> {
     pub(crate) fn new(live: &'a Live, gate: Gate) -> Self {
-        Self { live, gate, failures: BTreeMap::new(), cost: Duration::ZERO }
+        Self { live, gate, failures: BTreeMap::new(), paid: Instant::now() }
     }
 
     /// Says which safeguards cannot work here.
@@ -47,7 +50,7 @@ impl<'a> Mover<'a> {
     pub(crate) fn look(&mut self, known: &Knowledge) -> Round {
         let began = Instant::now();
         let round = self.live.read(|snapshot| self.gate.decide(snapshot, known, Timestamp::now()));
-        self.cost = began.elapsed();
+        self.paid = self.paid.max(began) + began.elapsed() * SHARE;
         round
     }
 
@@ -105,7 +108,8 @@ impl<'a> Mover<'a> {
 
     /// Lets changes gather, so that a busy cluster cannot keep a core deciding.
     pub(crate) async fn rest(&self) {
-        sleep(if self.failures.is_empty() { SHORTEST_REST.max(self.cost * 5) } else { TICK }).await;
+        let owed = self.paid.saturating_duration_since(Instant::now() + CREDIT);
+        sleep(owed.max(if self.failures.is_empty() { SHORTEST_REST } else { TICK })).await;
     }
 
     /// Moves all that can move, and waits for the rollouts.

@@ -46,7 +46,7 @@ struct Feed {
     resource: Resource,
     namespace: Option<String>,
     events: BoxStream<'static, watcher::Result<Event<Raw>>>,
-    /// What the list in progress has named so far.
+    /// What a later list has named so far, so that what it lacks can be dropped.
     listed: BTreeSet<Key>,
 }
 
@@ -191,7 +191,10 @@ impl Feed {
         {
             match event.map_err(|error| list_error(&action, &error)) {
                 Ok(Event::InitDone) => break,
-                Ok(event) => drop(self.take(event, &mut shared.lock())),
+                Ok(Event::InitApply(object)) => {
+                    shared.lock().put(self.resource, &object.parse(), Timestamp::now());
+                }
+                Ok(_) => {}
                 Err(error)
                     if matches!(error.kind, ErrorKind::Forbidden | ErrorKind::NotFound)
                         && shared.lock().scope.can_do_without(self.resource) =>
@@ -205,7 +208,6 @@ impl Feed {
                 Err(error) => return Err(error),
             }
         }
-        self.listed.clear();
         Ok(Some(self))
     }
 

@@ -151,7 +151,7 @@ impl Net {
     ) -> Option<Verdict> {
         let (patience, to) = policy.unattended.zip(policy.to.as_ref())?;
         let (retreats, last) = (retreats(subject, policy), mark(subject, policy));
-        let slots = subject.pods.iter().flat_map(|pod| &pod.slots);
+        let slots = subject.pods.iter().flat_map(|pod| pod.slots.iter());
         let cause = slots.filter(|slot| slot.is_in(to)).find_map(|slot| slot.blocked(to));
         // Healthy pods are restarted only once a pod has shown that nodes can pull from the source.
         let restarts =

@@ -53,7 +53,7 @@ impl Need {
     }
 }
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct Demand {
     pub needs: BTreeMap<Reference, Need>,
@@ -142,7 +142,7 @@ impl Want<'_> {
 impl<'a> Wants<'a> {
     pub(super) fn of(subject: &Subject<'a>, policy: &Policy) -> Self {
         let (mut wants, workload) = (Self::default(), subject.workload);
-        for slot in &workload.slots {
+        for slot in workload.slots.iter() {
             let entry =
                 workload.entry(slot).or_else(|| subject.pinned(slot).filter(|_| policy.pins(subject)));
             if let Some(source) = wants.admit(subject, policy, slot, entry) {

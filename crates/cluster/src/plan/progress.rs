@@ -41,7 +41,7 @@ pub(super) fn proves(subject: &Subject<'_>, rollout: &Rollout) -> bool {
 
 /// The same, for pods that the webhook rewrote.
 pub(super) fn runs_from(subject: &Subject<'_>, mirror: &Prefix) -> bool {
-    subject.pods.iter().flat_map(|pod| &pod.slots).any(|slot| slot.has_started() && slot.is_in(mirror))
+    subject.pods.iter().flat_map(|pod| pod.slots.iter()).any(|slot| slot.has_started() && slot.is_in(mirror))
 }
 
 pub(super) fn of<'a>(

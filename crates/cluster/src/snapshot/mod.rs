@@ -133,8 +133,9 @@ impl Snapshot {
                 let old = self.workloads.get(&new.id);
                 let same = old.filter(|old| old.uid == new.uid && old.has_template_of(&new));
                 new.seen_at = same.map_or(now, |old| old.seen_at);
-                new.slots.shrink_to_fit();
-                new.pull_secrets.shrink_to_fit();
+                // Siblings' names start alike.
+                let (before, after) = (self.workloads.range(..&new.id), self.workloads.range(&new.id..));
+                before.rev().take(1).chain(after.take(2)).for_each(|(_, other)| new.share_with(other));
                 self.workloads.insert(new.id.clone(), new.into());
                 true
             }

@@ -97,11 +97,14 @@ impl Snapshot {
                     .iter()
                     .any(|(key, service)| key.0 == workload.id.namespace && service.selects(workload))
         };
-        let releases: BTreeSet<_> = self.all().filter(serves).filter_map(release).collect();
-        let needed = |workload: &&Workload| {
-            serves(workload) || release(workload).is_some_and(|r| releases.contains(&r))
-        };
-        self.all().filter(needed).map(|workload| &workload.id).collect()
+        let mut servers: Vec<_> = self.all().filter(serves).collect();
+        let releases: BTreeSet<_> = servers.iter().copied().filter_map(release).collect();
+        if !releases.is_empty() {
+            servers.extend(
+                self.all().filter(|workload| release(workload).is_some_and(|r| releases.contains(&r))),
+            );
+        }
+        servers.into_iter().map(|workload| &workload.id).collect()
     }
 }
 

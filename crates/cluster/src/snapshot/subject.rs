@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use super::{Resource, Snapshot};
 use crate::workload::{
-    Kind, Slot, Status, Workload, WorkloadId,
+    Kind, Owner, Slot, Status, Workload, WorkloadId,
     marks::{Entry, Images},
 };
 
@@ -27,26 +27,25 @@ impl Snapshot {
     /// Everything in scope. A Job's template cannot be changed, so a pod of one that has yet to
     /// start is a subject too.
     pub(crate) fn subjects(&self) -> Vec<Subject<'_>> {
+        let objects: Vec<_> = self.all().filter(|object| !object.terminating).collect();
         let mut subjects = BTreeMap::new();
-        for object in self.all().filter(|object| !object.terminating) {
-            let Some(root) = self.root_of(object).filter(|root| self.selects(root)) else { continue };
-            let new = |workload| Subject {
-                snapshot: self,
-                workload,
-                root,
-                pods: Vec::new(),
-                revisions: Vec::new(),
-            };
-            let subject = subjects.entry(&root.id).or_insert_with(|| new(root));
-            subject.revisions.extend(
-                (object.id.kind == Kind::ReplicaSet && root.id.kind == Kind::Deployment).then_some(object),
-            );
-            let Some(pod) = object.pod().filter(|pod| !pod.finished) else { continue };
-            subject.pods.push(object);
-            if matches!(root.id.kind, Kind::Job | Kind::CronJob)
-                && (pod.pending || object.record().is_some_and(|record| record.rollout.is_some()))
-            {
-                subjects.insert(&object.id, Subject { pods: vec![object], ..new(object) });
+        for family in objects.chunk_by(|a, b| are_siblings(a, b)) {
+            let Some(root) = self.root_of(family[0]).filter(|root| self.selects(root)) else { continue };
+            let new =
+                |workload, pods| Subject { snapshot: self, workload, root, pods, revisions: Vec::new() };
+            let pods = family.iter().copied().filter(|object| object.pod().is_some_and(|pod| !pod.finished));
+            let subject = subjects.entry(&root.id).or_insert_with(|| new(root, Vec::new()));
+            subject.pods.extend(pods.clone());
+            match (root.id.kind, family[0].id.kind) {
+                (Kind::Deployment, Kind::ReplicaSet) => subject.revisions.extend(family),
+                (Kind::Job | Kind::CronJob, _) => {
+                    let is_own = |object: &&Workload| {
+                        object.pod().is_some_and(|pod| pod.pending)
+                            || object.record().is_some_and(|record| record.rollout.is_some())
+                    };
+                    subjects.extend(pods.filter(is_own).map(|pod| (&pod.id, new(pod, vec![pod]))));
+                }
+                _ => {}
             }
         }
         subjects.into_values().collect()
@@ -82,9 +81,7 @@ impl Snapshot {
 
     /// `None` while a built-in controller above `object` is gone, or has not been seen yet.
     fn root_of<'a>(&'a self, mut object: &'a Workload) -> Option<&'a Workload> {
-        while let Some(owner) = &object.owner
-            && let Some(kind) = owner.kind.filter(|kind| controls(*kind, object.id.kind))
-        {
+        while let Some((kind, owner)) = controller(object) {
             let id = WorkloadId { kind, namespace: object.id.namespace.clone(), name: owner.name.clone() };
             object = self.workloads.get(&id).filter(|parent| parent.uid == owner.uid)?;
         }
@@ -110,14 +107,22 @@ impl Snapshot {
     }
 }
 
-/// Whether `parent` makes `child` from its own template. Any other owner is like an operator.
-fn controls(parent: Kind, child: Kind) -> bool {
-    match parent {
-        Kind::Deployment => child == Kind::ReplicaSet,
-        Kind::CronJob => child == Kind::Job,
-        Kind::Pod => false,
-        _ => child == Kind::Pod,
-    }
+/// The owner that made `object` from its own template. Any other owner is like an operator.
+fn controller(object: &Workload) -> Option<(Kind, &Owner)> {
+    let owner = object.owner.as_deref()?;
+    let child = match owner.kind? {
+        Kind::Deployment => Kind::ReplicaSet,
+        Kind::CronJob => Kind::Job,
+        Kind::Pod => return None,
+        _ => Kind::Pod,
+    };
+    (child == object.id.kind).then_some((owner.kind?, owner))
+}
+
+fn are_siblings(a: &Workload, b: &Workload) -> bool {
+    controller(a).is_some()
+        && a.owner == b.owner
+        && (a.id.kind, &a.id.namespace) == (b.id.kind, &b.id.namespace)
 }
 
 impl<'a> Subject<'a> {
@@ -207,7 +212,7 @@ impl<'a> Subject<'a> {
     }
 
     pub(crate) fn cannot_pull(&self) -> bool {
-        self.pods.iter().flat_map(|pod| &pod.slots).any(|slot| slot.status == Status::PullFailed)
+        self.pods.iter().flat_map(|pod| pod.slots.iter()).any(|slot| slot.status == Status::PullFailed)
     }
 
     /// Whether new images would be pulled at once, rather than when a pod next happens to start.

@@ -1,3 +1,5 @@
+use std::sync::Arc;
+
 use serde_json::Value;
 
 use super::text;
@@ -5,7 +7,7 @@ use super::text;
 /// As lines of `KEY=VALUE`, which the API server's rules make unambiguous. Every pod has some, and a
 /// map would take ten times the memory.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub(crate) struct Labels(Box<str>);
+pub(crate) struct Labels(Arc<str>);
 
 impl Labels {
     pub(crate) fn read(map: &Value) -> Self {

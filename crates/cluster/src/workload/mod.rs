@@ -7,7 +7,7 @@ mod labels;
 pub(crate) mod marks;
 mod read;
 
-use std::fmt;
+use std::{fmt, sync::Arc};
 
 pub(crate) use follow::Follow;
 pub use follow::Strategy;
@@ -43,7 +43,7 @@ pub(crate) struct Workload {
     pub labels: Labels,
     /// Empty for a pod, whose labels are its own.
     pub template_labels: Labels,
-    pub owner: Option<Owner>,
+    pub owner: Option<Arc<Owner>>,
     pub terminating: bool,
     pub annotated: bool,
     pub skip: bool,
@@ -54,8 +54,8 @@ pub(crate) struct Workload {
     /// `Err` if the annotation is there and cannot be read.
     pub record: Result<Option<Box<Record>>, String>,
     pub halt: Option<Box<Halt>>,
-    pub slots: Vec<Slot>,
-    pub pull_secrets: Vec<PullSecret>,
+    pub slots: Arc<[Slot]>,
+    pub pull_secrets: Arc<[PullSecret]>,
     pub host_ports: Vec<u16>,
     /// A hash of the pod template without its images and pull secrets. Empty for a pod.
     pub shape: String,
@@ -66,7 +66,7 @@ pub(crate) struct Workload {
     pub state: State,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Owner {
     /// `None` for a controller that is not built in.
     pub kind: Option<Kind>,
@@ -76,7 +76,7 @@ pub(crate) struct Owner {
 }
 
 /// A place in a pod spec that names an image.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Slot {
     pub role: Role,
     pub index: usize,
@@ -181,6 +181,19 @@ impl Replicas {
 }
 
 impl Workload {
+    /// Keeps one copy of whatever the two have alike. For two pods of one controller, that is most of it.
+    pub(crate) fn share_with(&mut self, other: &Self) {
+        fn share<T: Clone + PartialEq>(own: &mut T, other: &T) {
+            if own == other {
+                own.clone_from(other);
+            }
+        }
+        share(&mut self.labels, &other.labels);
+        share(&mut self.owner, &other.owner);
+        share(&mut self.slots, &other.slots);
+        share(&mut self.pull_secrets, &other.pull_secrets);
+    }
+
     pub(crate) fn slot(&self, key: &str) -> Option<&Slot> {
         self.slots.iter().find(|slot| slot.key == key)
     }

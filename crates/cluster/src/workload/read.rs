@@ -52,7 +52,7 @@ impl Workload {
             owner: items(&metadata["ownerReferences"])
                 .iter()
                 .find(|owner| owner["controller"] == true && !is_stamped)
-                .map(owner),
+                .map(|reference| owner(reference).into()),
             terminating: !metadata["deletionTimestamp"].is_null(),
             annotated: annotations.as_object().is_some_and(|annotations| !annotations.is_empty()),
             skip: skips(object) || skips(template),
@@ -65,8 +65,8 @@ impl Workload {
                 .map(|text| Record::parse(text).map(Box::new))
                 .transpose(),
             halt: annotations[marks::HALT].as_str().map(|text| Halt::parse(text).into()),
-            slots: slots(spec, &object["status"]),
-            pull_secrets: pull_secrets(namespace, spec),
+            slots: slots(spec, &object["status"]).into(),
+            pull_secrets: pull_secrets(namespace, spec).into(),
             host_ports: host_ports(spec),
             shape: if is_pod { String::new() } else { shape(template) },
             revision: revision(kind, object),

@@ -57,9 +57,12 @@ impl Controller<'_> {
         let (mut mover, mut told, mut sources) =
             (Mover::new(self.live, gate), Told::default(), Sources::default());
         mover.warn_of_limits();
+        let mut latest = demand(self.live, self.policy);
         loop {
-            let (mut demand, sightings) =
-                (demand(self.live, self.policy), links.sightings.borrow_and_update().clone());
+            if changes.borrow_and_update().has_changed() {
+                latest = demand(self.live, self.policy);
+            }
+            let (mut demand, sightings) = (latest.clone(), links.sightings.borrow_and_update().clone());
             demand.include(&sightings);
             let Demand { needs, fallbacks, watches, .. } = demand;
             links.needs.send_if_modified(|old| std::mem::replace(old, needs) != *old);
@@ -89,7 +92,7 @@ impl Controller<'_> {
             }
             let busy = told.update(self.live, &round).await || round.is_busy() || failing;
             tokio::select! {
-                _ = changes.changed() => {}
+                _ = changes.changed() => changes.mark_changed(),
                 _ = state.changed() => {}
                 Ok(()) = links.facts.changed() => {}
                 Ok(()) = links.sightings.changed() => {}
