@@ -1,9 +1,7 @@
 //! Logins, certificates and proxies.
 
 use base64::{Engine, engine::general_purpose::STANDARD};
-use longshore_tests::{
-    Fault, Image, Namespace, PASSWORD, Proxy, Registry, eventually, pod_spec, reply, tool,
-};
+use longshore_tests::{Fault, Image, Namespace, PASSWORD, Proxy, Registry, pod_spec, reply, tool};
 use serde_json::json;
 
 use crate::{Registries, assert_has, row};
@@ -27,23 +25,6 @@ fn an_authenticated_tls_source_needs_its_authority_and_its_login() {
 
     world.sync(&trusted).file(CONFIG, &login(&private.host, PASSWORD)).exits(0);
     assert_eq!(tool(&format!("crane digest {}", world.mirror.name_for(&name))), image.digest);
-}
-
-#[test]
-fn small_requests_use_http2_and_each_blob_has_its_own_connection() {
-    let (world, private) = (Registries::start(), Registry::private());
-    let name = private.push("app:1", &Image::small());
-    let trusted = format!("{name} --ca-file {}", private.ca_file().display());
-    world.sync(&trusted).file(CONFIG, &login(&private.host, PASSWORD)).exits(0);
-
-    for (request, protocol) in [("/v2/app/manifests/", "HTTP/2.0"), ("GET /v2/app/blobs/", "HTTP/1.1")] {
-        eventually("the registry has logged only that protocol", || {
-            let log = private.log();
-            let is_ours = |line: &&str| line.contains(request) && line.contains("\"longshore/");
-            let lines: Vec<_> = log.lines().filter(is_ours).collect();
-            !lines.is_empty() && lines.iter().all(|line| line.contains(protocol))
-        });
-    }
 }
 
 #[test]

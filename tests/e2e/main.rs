@@ -23,6 +23,7 @@ mod chart;
 mod cli;
 mod confirmation;
 mod conformance;
+mod connections;
 mod copy;
 mod discovery;
 mod doctor;

@@ -25,7 +25,6 @@ use crate::{Error, ErrorKind, Host, Result, address, backoff};
 
 /// Images of a dead host share one failure instead of each waiting out the timeouts.
 const REMEMBER_FAILURE: Duration = Duration::from_secs(2);
-const LONGEST_WARM_UP: Duration = Duration::from_secs(1);
 
 #[derive(Clone)]
 pub(super) struct Endpoint {
@@ -41,8 +40,9 @@ pub(super) struct Registry {
     pub tokens: Tokens,
     pub shared: Arc<Shared>,
     endpoint: tokio::sync::Mutex<Option<(Instant, Result<Endpoint>)>>,
-    /// Whether a first look at the host has ended, well or not.
-    tried: AtomicBool,
+    has_had_a_request: AtomicBool,
+    /// Whether the first ping has ended, well or not.
+    is_pinged: AtomicBool,
 }
 
 impl Registry {
@@ -54,7 +54,8 @@ impl Registry {
             tokens: Tokens::default(),
             shared,
             endpoint: Default::default(),
-            tried: AtomicBool::new(false),
+            has_had_a_request: AtomicBool::new(false),
+            is_pinged: AtomicBool::new(false),
         }
     }
 
@@ -68,12 +69,28 @@ impl Registry {
         self.shared.pools.get(&self.host, url, protocol)
     }
 
-    /// Sends a request, follows its redirects, and waits for the head of the last response. That
-    /// response holds the ticket until it is dropped.
+    /// Sends a request in its turn, and waits for the head of the response.
     pub(super) async fn execute(
         &self,
-        first: Request,
+        request: Request,
         ticket: Ticket,
+        protocol: Protocol,
+        timeout: Duration,
+    ) -> Result<Response> {
+        Ok(self.accept(self.follow(request, protocol, timeout).await?, ticket))
+    }
+
+    /// Lets a response set the host's pace. It then holds the ticket until it is dropped.
+    pub(super) fn accept(&self, mut response: Response, ticket: Ticket) -> Response {
+        self.throttle.observe(&ticket, &mut response);
+        response.extensions_mut().insert(Arc::new(ticket));
+        response
+    }
+
+    /// Sends a request, follows its redirects, and waits for the head of the last response.
+    pub(super) async fn follow(
+        &self,
+        first: Request,
         protocol: Protocol,
         timeout: Duration,
     ) -> Result<Response> {
@@ -81,14 +98,10 @@ impl Registry {
         for _ in 0..=redirect::MAX_HOPS {
             let (host, http) = (target.authority().to_owned(), self.http(&target, protocol)?);
             let request = redirect::follow(&first, target)?;
-            let mut response = reply::within(timeout, &host, http.execute(request)).await?;
+            let response = reply::within(timeout, &host, http.execute(request)).await?;
             match redirect::target(first.method(), &response) {
                 Some(next) => target = next,
-                None => {
-                    self.throttle.observe(&ticket, &mut response);
-                    response.extensions_mut().insert(Arc::new(ticket));
-                    return Ok(response);
-                }
+                None => return Ok(response),
             }
         }
         Err(redirect::endless(&first))
@@ -110,34 +123,29 @@ impl Registry {
     }
 
     pub(super) async fn endpoint(&self, patience: Duration) -> Result<Endpoint> {
-        if !self.tried.load(Relaxed) && self.endpoint.try_lock().is_err() {
-            self.warm_up().await;
-        }
         let mut known = self.endpoint.lock().await;
         match &*known {
             Some((at, result)) if result.is_ok() || at.elapsed() < REMEMBER_FAILURE => result.clone(),
             _ => {
                 let result = backoff::retry(|| self.discover(patience)).await;
-                self.tried.store(true, Relaxed);
+                self.is_pinged.store(true, Relaxed);
                 known.insert((Instant::now(), result)).1.clone()
             }
         }
     }
 
-    /// Opens a connection for a request that has to wait for the first look anyway.
-    async fn warm_up(&self) {
-        let scheme = if self.host.is_loopback() { "http" } else { "https" };
-        let ping = async {
-            let ticket = self.throttle.admit(Class::Login, Duration::ZERO).await?;
-            let response = self.execute(
-                Request::new(Method::GET, self.base(scheme)?),
-                ticket,
-                Protocol::PreferHttp2,
-                LONGEST_WARM_UP,
-            );
-            Reply::read(response.await?, LONGEST_WARM_UP).await
-        };
-        tokio::time::timeout(LONGEST_WARM_UP, ping).await.ok();
+    /// True for one caller only.
+    pub(super) fn take_first_request(&self) -> bool {
+        !self.has_had_a_request.swap(true, Relaxed)
+    }
+
+    pub(super) fn has_been_pinged(&self) -> bool {
+        self.is_pinged.load(Relaxed)
+    }
+
+    /// What the first ping will probably find. Only loopback is guessed to speak plain HTTP.
+    pub(super) fn likely_base(&self) -> Result<Url> {
+        self.base(if self.host.is_loopback() { "http" } else { "https" })
     }
 
     /// A host that is limiting our rate is there all the same.

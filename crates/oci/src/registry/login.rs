@@ -16,6 +16,9 @@ use crate::{Credential, Error, ErrorKind, Result};
 impl Session {
     /// Tries each credential and then none, so that a wrong one cannot stop a public pull.
     pub(super) async fn send_logged_in(&self, call: &Call) -> Result<Response> {
+        if let Some(outcome) = self.send_beside_ping(call).await {
+            return outcome;
+        }
         if self.challenge().await?.is_none() {
             match self.send_as(call, None).await {
                 Err(error) if error.kind() == ErrorKind::Denied && self.challenge().await?.is_some() => {}
@@ -156,9 +159,7 @@ impl Session {
 
     async fn sign(&self, call: &Call, grant: Option<&Grant>) -> Result<Request> {
         let base = self.registry.endpoint(self.patience).await?.base;
-        let mut request = Request::new(call.method.clone(), self.locate(&base, call)?);
-        *request.headers_mut() = call.headers.clone();
-        *request.body_mut() = call.body.clone().map(Into::into);
+        let mut request = self.request(call, &base)?;
         if let Some(grant) = grant
             && request.url().origin() == base.origin()
             && let Some(header) = self.registry.tokens.header(&self.registry, grant, self.patience).await?
@@ -169,13 +170,17 @@ impl Session {
         Ok(request)
     }
 
-    fn locate(&self, base: &Url, call: &Call) -> Result<Url> {
+    /// The request for `call`, with no login.
+    pub(super) fn request(&self, call: &Call, base: &Url) -> Result<Request> {
         let url = base.join(&format!("{}/", self.repository.path())).and_then(|url| url.join(&call.location));
         let mut url = url.map_err(|error| Error::invalid(format!("cannot {}: {error}", call.action)))?;
         // A registry behind a TLS proxy may name itself with `http`.
         if url.authority() == base.authority() {
             url.set_scheme(base.scheme()).ok();
         }
-        Ok(url)
+        let mut request = Request::new(call.method.clone(), url);
+        *request.headers_mut() = call.headers.clone();
+        *request.body_mut() = call.body.clone().map(Into::into);
+        Ok(request)
     }
 }

@@ -9,6 +9,7 @@ mod chunks;
 mod client;
 mod deletion;
 mod download;
+mod early;
 mod endpoint;
 mod habits;
 mod listing;
@@ -24,7 +25,6 @@ mod reply;
 mod session;
 mod speed;
 mod streaming;
-
 mod throttle;
 mod tls;
 mod token;

@@ -1,15 +1,22 @@
 //! The connection pools that all hosts share.
 
-use std::{collections::HashMap, net::SocketAddr, sync::Mutex, time::Duration};
+use std::{
+    collections::HashMap,
+    net::SocketAddr,
+    sync::{Arc, Mutex, OnceLock},
+    time::Duration,
+};
 
 use reqwest::{Url, dns, redirect};
 use rustls::pki_types::CertificateDer;
 
-use super::{ClientCertificate, ClientOptions, tls};
+use super::{
+    ClientCertificate, ClientOptions,
+    tls::{self, Trust},
+};
 use crate::{Error, Host, Result, address, slots::lock, text};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
-/// A shared connection that has gone silent would fail every request, so it is pinged and then dropped.
 const LONGEST_SILENCE: Duration = Duration::from_secs(10);
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -31,11 +38,14 @@ struct Route {
     protocol: Protocol,
 }
 
-/// Pools are built on first use, because each loads the system's certificates.
+/// Pools are built on first use, so that a command which reaches no registry reads no certificates.
 pub(super) struct Pools {
     insecure: Vec<Host>,
     authorities: Vec<CertificateDer<'static>>,
+    trust: OnceLock<Result<Arc<Trust>, rustls::Error>>,
     identities: Vec<ClientCertificate>,
+    /// How long a request waits for its answer.
+    timeout: Duration,
     built: Mutex<HashMap<Route, Result<reqwest::Client>>>,
 }
 
@@ -44,7 +54,14 @@ impl Pools {
         let bundles: Result<Vec<_>> =
             options.ca_files.iter().map(|path| tls::read_certificates(path)).collect();
         let insecure = options.insecure.clone();
-        Ok(Self { insecure, authorities: bundles?.concat(), identities, built: Mutex::default() })
+        Ok(Self {
+            insecure,
+            authorities: bundles?.concat(),
+            trust: OnceLock::new(),
+            identities,
+            timeout: options.timeout,
+            built: Mutex::default(),
+        })
     }
 
     pub(super) fn is_insecure(&self, host: &Host) -> bool {
@@ -71,16 +88,22 @@ impl Pools {
         let failed = |error: &(dyn std::error::Error + 'static)| {
             Error::invalid(format!("cannot set up TLS: {}; install CA certificates", text::causes(error)))
         };
-        let authorities = if route.is_unverified { None } else { Some(self.authorities.as_slice()) };
+        let trust = if route.is_unverified {
+            Ok(Arc::new(Trust::Anything))
+        } else {
+            self.trust.get_or_init(|| Trust::system_and(&self.authorities).map(Arc::new)).clone()
+        };
         let identity = route.identity.and_then(|place| self.identities.get(place));
-        let mut tls = tls::config(authorities, identity).map_err(|error| failed(&error))?;
+        let mut tls = trust.and_then(|trust| tls::config(trust, identity)).map_err(|error| failed(&error))?;
         let builder = match route.protocol {
             Protocol::Http1 => reqwest::Client::builder().http1_only(),
             Protocol::PreferHttp2 => {
                 tls.alpn_protocols.insert(0, b"h2".to_vec());
+                // A shared connection that has gone silent would fail every request. So it is pinged, and
+                // dropped in time for a request's second try to get a new one.
                 reqwest::Client::builder()
-                    .http2_keep_alive_interval(LONGEST_SILENCE)
-                    .http2_keep_alive_timeout(LONGEST_SILENCE)
+                    .http2_keep_alive_interval(LONGEST_SILENCE.min(self.timeout / 3))
+                    .http2_keep_alive_timeout(LONGEST_SILENCE.min(self.timeout / 2))
             }
         };
         let builder = builder

@@ -77,22 +77,14 @@ pub(super) fn read_certificates(path: &Path) -> Result<Vec<CertificateDer<'stati
         .ok_or_else(|| Error::invalid(format!("{} holds no certificate; give a PEM file", path.display())))
 }
 
-/// Trusts the system's authorities and `authorities`, or with `None` any certificate.
 pub(super) fn config(
-    authorities: Option<&[CertificateDer<'static>]>,
+    trust: Arc<Trust>,
     identity: Option<&ClientCertificate>,
 ) -> Result<ClientConfig, rustls::Error> {
-    let trust = match authorities {
-        None => Trust::Anything,
-        Some(extra) => Trust::Authorities {
-            verifier: Verifier::new_with_extra_roots(extra.to_vec(), PROVIDER.clone())?,
-            extra: extra.to_vec(),
-        },
-    };
     let builder = ClientConfig::builder_with_provider(PROVIDER.clone())
         .with_safe_default_protocol_versions()?
         .dangerous()
-        .with_custom_certificate_verifier(Arc::new(trust));
+        .with_custom_certificate_verifier(trust);
     let mut config = match identity {
         Some(identity) => builder.with_client_cert_resolver(Arc::new(identity.clone())),
         None => builder.with_no_client_auth(),
@@ -102,9 +94,17 @@ pub(super) fn config(
 }
 
 #[derive(Debug)]
-enum Trust {
+pub(super) enum Trust {
     Anything,
     Authorities { verifier: Verifier, extra: Vec<CertificateDer<'static>> },
+}
+
+impl Trust {
+    /// Trusts the system's authorities and `extra`. It reads the system's from disk, which is slow.
+    pub(super) fn system_and(extra: &[CertificateDer<'static>]) -> Result<Self, rustls::Error> {
+        let verifier = Verifier::new_with_extra_roots(extra.to_vec(), PROVIDER.clone())?;
+        Ok(Self::Authorities { verifier, extra: extra.to_vec() })
+    }
 }
 
 impl ServerCertVerifier for Trust {
