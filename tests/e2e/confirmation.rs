@@ -21,6 +21,27 @@ fn children_that_the_mirrors_clean_up_took_are_copied_again() {
 }
 
 #[test]
+fn an_index_that_the_mirror_serves_by_tag_but_not_by_digest_is_pushed_again() {
+    let world = Registries::start();
+    let index =
+        Image::index(&["linux/amd64", "linux/arm64"].map(|platform| Image::oci(platform, &[noise(10)])));
+    let name = world.push("app:1", &index);
+    world.sync(&name).exits(0);
+    assert_eq!(world.sync(&name).json(0)["summary"]["present"], 1);
+
+    let by_digest = format!("/manifests/{}", index.digest);
+    let (path, mut is_lost) = (by_digest.clone(), true);
+    world.to.rule(move |seen| {
+        is_lost &= !seen.is("PUT", &path);
+        if is_lost && seen.path.ends_with(&path) { reply(404, &[], "") } else { Fault::None }
+    });
+
+    assert_eq!(world.sync(&name).json(0)["summary"]["copied"], 1);
+    assert_eq!(world.to.seen("PUT", &by_digest).len(), 1);
+    assert_eq!(world.sync(&name).json(0)["summary"]["present"], 1);
+}
+
+#[test]
 fn recheck_repairs_the_layers_of_an_image_and_of_its_signature_or_says_that_it_cannot() {
     let (mut world, layer) = (Registries::start(), noise(1000));
     let image = Image::oci(PLATFORM, std::slice::from_ref(&layer));

@@ -76,23 +76,30 @@ impl Job<'_> {
         let kept = if was_empty { None } else { self.kept(digest).await? };
         // The look for the keep-tag may itself have found that out.
         let is_first = was_empty || is_empty();
+        let mut names = Vec::new();
         let root = match &kept {
             Some(kept) if !self.thorough && self.has_all_manifests(kept).await? => {
                 let image = self.refresh(Image::unread(kept.digest.clone(), digest)).await?;
                 return Ok(Copied { image, root: None, is_first });
             }
-            Some(kept) => self.load(&kept.digest).await?.0,
+            Some(kept) => {
+                let (root, is_present) = self.load(&kept.digest).await?;
+                // Workloads pull by digest, so a tag that still answers is not enough.
+                if !is_present {
+                    names.push(root.digest().into());
+                }
+                root
+            }
             None if is_first => self.source_manifest(&digest.into()).await?.narrow(self.platforms)?,
             None => self.load(digest).await?.0.narrow(self.platforms)?,
         };
-        let mut tags = Vec::new();
         if root.digest() != digest {
             let wanted = [Tag::keep(root.digest()), Tag::narrowed(digest, self.platforms)];
-            tags = self.unwritten(wanted, &root).await?;
+            names.extend(self.unwritten(wanted, &root).await?);
         } else if kept.is_none() {
-            tags.push(Tag::keep(digest).into());
+            names.push(Tag::keep(digest).into());
         }
-        self.fill(root, digest, &tags, is_first).await
+        self.fill(root, digest, &names, is_first).await
     }
 
     /// For an image that the destination has already, only its signatures can be new.
@@ -114,18 +121,18 @@ impl Job<'_> {
         Ok(unwritten)
     }
 
-    /// Copies whatever the destination lacks of `root`, then writes `tags`, then copies signatures.
+    /// Copies whatever the destination lacks of `root`, then pushes it under `names`, then copies signatures.
     async fn fill(
         &self,
         root: Manifest,
         source_digest: &Digest,
-        tags: &[Target],
+        names: &[Target],
         is_first: bool,
     ) -> Result<Copied> {
         let seen = tree::Tally::new(is_first);
-        let contents = self.store(&root, tags, &seen).await;
-        // With no tag to write, it is a copy that once was whole.
-        if tags.is_empty() && seen.is_incomplete() && self.mode != Mode::Check {
+        let contents = self.store(&root, names, &seen).await;
+        // With no name to write, it is a copy that once was whole.
+        if names.is_empty() && seen.is_incomplete() && self.mode != Mode::Check {
             let outcome =
                 if contents.is_ok() { "" } else { ", and cannot be pulled until it is copied again" };
             self.progress
@@ -141,7 +148,7 @@ impl Job<'_> {
         };
         let image = self.refresh(image).await?;
         // After the signatures, without which a policy may withhold the image.
-        if !tags.is_empty() {
+        if !names.is_empty() {
             self.read_back(root.digest()).await?;
         }
         Ok(Copied { image, root: Some(root), is_first })

@@ -12,9 +12,10 @@ impl Job<'_> {
     /// The image that `target` names in the destination, if it has its keep-tag and all its manifests.
     /// It needs nothing of the source, so it can be asked while the source is.
     pub async fn held(&self, target: &Target) -> Option<Image> {
-        let digest = self.destination.resolve(target).await.ok()??;
-        let kept = self.kept_whole(&digest).await.ok()??;
-        self.has_all_manifests(&kept).await.ok()?.then(|| Image::unread(kept.digest, &digest))
+        let found = self.destination.describe(target).await.ok()??;
+        let (kept, is_whole) =
+            tokio::try_join!(self.kept_whole(&found.digest), self.has_all_manifests(&found)).ok()?;
+        (kept.is_some() && is_whole).then(|| Image::unread(found.digest.clone(), &found.digest))
     }
 
     /// Points the plain `tag` at a copy. It is a convenience, so a refusal is only a note.
