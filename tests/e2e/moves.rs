@@ -1,7 +1,8 @@
 //! `sync` moving real workloads.
 
 use longshore_tests::{
-    Fault, Image, Namespace, Registry, eventually, kubectl, longshore, noise, pod_spec, reply, tool,
+    ControlPlane, Fault, Image, Namespace, Registry, eventually, kubectl, longshore, noise, pod_spec, reply,
+    tool,
 };
 use serde_json::{Value, json};
 
@@ -244,4 +245,17 @@ fn a_paused_workload_is_said_to_still_need_the_source() {
         world.sync_in(&namespace, "").exits(0).stdout,
         "no restart; 1 of its pods will use the source",
     );
+}
+
+#[test]
+fn a_cluster_with_no_nodes_is_not_said_to_have_rolled_anything_out() {
+    let (world, cluster) = (Registries::start(), ControlPlane::start("SANDBOX_BARE", "1"));
+    let web = Namespace::workload("Deployment", "web", pod_spec(&world.push("app:1", &Image::small())));
+    cluster.kubectl("create namespace shop", "").exits(0);
+    cluster.kubectl("create -n shop serviceaccount default", "").exits(0);
+    cluster.kubectl("apply -n shop -f -", &web.to_string()).exits(0);
+
+    let sync = world.sync("-n shop").env("KUBECONFIG", cluster.file("kubeconfig").to_str().unwrap());
+
+    assert_has(&sync.exits(0).stdout, "patched, but there is no node to run it");
 }

@@ -202,7 +202,8 @@ impl<'a> Mover<'a> {
 
     /// Where things stand after [`Self::finish`].
     pub(crate) fn report(mut self) -> Workloads {
-        Workloads::finished(self.look(), self.made)
+        let has_nodes = self.cache.read(|snapshot| snapshot.has_nodes());
+        Workloads::finished(self.look(), self.made, has_nodes)
     }
 }
 

@@ -19,6 +19,9 @@ pub(crate) struct Workloads {
     /// A command has done all that it could, so whatever still waits has not been done.
     #[serde(skip)]
     is_final: bool,
+    /// With no node to run pods, no rollout was waited for.
+    #[serde(skip)]
+    lacks_nodes: bool,
 }
 
 #[derive(Serialize)]
@@ -90,8 +93,8 @@ impl Workloads {
     }
 
     /// Where things stand once no more can be done.
-    pub(crate) fn finished(round: Round, made: BTreeMap<WorkloadId, Change>) -> Self {
-        Self::new(round, Some(made))
+    pub(crate) fn finished(round: Round, made: BTreeMap<WorkloadId, Change>, has_nodes: bool) -> Self {
+        Self { lacks_nodes: !has_nodes, ..Self::new(round, Some(made)) }
     }
 
     fn new(round: Round, made: Option<BTreeMap<WorkloadId, Change>>) -> Self {
@@ -177,7 +180,8 @@ impl Workloads {
         };
         let mut workloads: Vec<_> = standings.into_iter().map(row).collect();
         workloads.sort_by_key(|row| (row.result, row.words()));
-        Self { workloads, is_final: finished, halted: round.halted.map(|(by, reason)| Halted { by, reason }) }
+        let halted = round.halted.map(|(by, reason)| Halted { by, reason });
+        Self { workloads, halted, is_final: finished, lacks_nodes: false }
     }
 
     /// Adds what `status` knows. `failure` gives the error of an image whose copy is failing.
@@ -206,7 +210,7 @@ impl Workloads {
         };
         let (waiting, shown): (Vec<_>, Vec<_>) =
             self.workloads.iter().partition(|row| is_mirror_blocked && needs_copy(row));
-        let cells = |row: &Row| [row.id.to_string(), row.words().into(), row.detail()];
+        let cells = |row: &Row| [row.id.to_string(), row.words().into(), row.detail(self.lacks_nodes)];
         (Table::new(["WORKLOAD", "RESULT", "DETAIL"], shown.into_iter().map(cells)), waiting.len())
     }
 
@@ -287,9 +291,10 @@ impl Row {
         }
     }
 
-    fn detail(&self) -> String {
+    fn detail(&self, lacks_nodes: bool) -> String {
         let effect = match (self.result, self.restarts) {
             (WorkloadResult::Planned, true) => Some("its pods would restart"),
+            (WorkloadResult::Moved, true) if lacks_nodes => Some("patched, but there is no node to run it"),
             (WorkloadResult::Moved, true) => Some("rolled out"),
             (WorkloadResult::Planned | WorkloadResult::Moved, false) => Some("no restart"),
             _ => None,
