@@ -41,7 +41,9 @@ pack_image() {
   local suffix=
   # So that the releases of both architectures can share a folder.
   [[ $(uname -m) == x86_64 ]] || suffix=-arm64
-  infra/image/layout.sh "$binary" "$work/image"
+  add_licences longshore "$work/texts"
+  mv "$work/texts/LICENSE" "$work/texts/licenses"
+  infra/image/layout.sh "$binary" "$work/image" "$work/texts/licenses"
   tar -C "$work/image" --owner 0 --group 0 -cf "$prefix-image$suffix.tar" .
 }
 

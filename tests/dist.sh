@@ -28,6 +28,8 @@ port=$(free_ports)
 start_registry registry "$port"
 skopeo --insecure-policy copy --quiet --dest-tls-verify=false \
   "oci-archive:$dist/$(grep -o 'longshore-.*-image.*\.tar' "$dist/SHA256SUMS")" "docker://127.0.0.1:$port/longshore:$version"
+crane export "127.0.0.1:$port/longshore:$version" image.tar
+tar -xOf image.tar licenses/crates.txt | cmp - licenses/crates.txt || fail "the image lacks its crates' licences"
 helm install longshore "$dist/longshore-$version.tgz" --namespace longshore --create-namespace \
   --set "image.repository=127.0.0.1:$port/longshore" >/dev/null
 [[ -z ${SANDBOX_NODE:-} ]] || kubectl --namespace longshore rollout status deployment/longshore --timeout 180s

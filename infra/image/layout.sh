@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Makes the Dockerfile's image from a binary that is already built, without Docker, as an OCI layout.
-# Its digest is the same whenever the files are.
+# Its digest is the same whenever the files are. LICENCES is a folder of texts to put at /licenses.
 set -euo pipefail
 here=$(cd "$(dirname "${BASH_SOURCE[0]}")" && pwd)
 
@@ -21,12 +21,13 @@ store() {
   mv "$2" "$layout/blobs/sha256/$hash"
 }
 
-(($# == 2)) || fail "usage: $0 BINARY FOLDER"
-binary=$1 layout=$2
+(($# == 2 || $# == 3)) || fail "usage: $0 BINARY FOLDER [LICENCES]"
+binary=$1 layout=$2 licences=${3:-}
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
 trap 'exit 130' INT TERM
 "$here/rootfs.sh" "$binary" "$work/root"
+[[ -z $licences ]] || install -D -m 644 -t "$work/root/licenses" "$licences"/*
 
 # The ELF header's field for the machine.
 case $(od -An -tx1 -j18 -N2 "$binary") in
