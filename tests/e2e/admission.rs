@@ -102,6 +102,27 @@ fn a_workloads_pods_keep_one_digest_until_its_template_changes() {
 }
 
 #[test]
+fn an_export_knows_the_mirror_of_a_pin_that_no_pod_has_used_yet() {
+    let hooked = Hooked::start("", None);
+    let Hooked { world, namespace, .. } = &hooked;
+    let (image, folder) = (Image::runnable("app"), TempDir::new().unwrap());
+    let source = world.push("app:1", &image);
+    let (pinned, mut idle) =
+        (world.pinned(&source, &image), Namespace::workload("Deployment", "idle", pod_spec(&source)));
+    idle["spec"]["replicas"] = 0.into();
+    namespace.apply(&idle);
+    hooked.pin_is("deployment-idle", "Pinned", &pinned);
+    world.from.rule(|_| reply(404, &[], ""));
+
+    longshore(&format!("export -n {} --to {}", namespace.name, folder.path().display())).exits(0);
+
+    let inventory = std::fs::read(folder.path().join("inventory.json")).unwrap();
+    let saved = &serde_json::from_slice::<Value>(&inventory).unwrap()["images"][0];
+    assert_eq!(saved["digest"], image.digest);
+    assert_has(&pinned, &format!("{}:1@", saved["mirrors"][0].as_str().unwrap()));
+}
+
+#[test]
 fn only_confirmed_images_are_rewritten_and_sidecars_too_but_not_while_paused_or_down() {
     let mut hooked = Hooked::start("", None);
     let Hooked { world, namespace, .. } = &hooked;

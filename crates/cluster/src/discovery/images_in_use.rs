@@ -52,8 +52,9 @@ pub fn images_in_use(
             else {
                 continue;
             };
-            let elsewhere =
-                stand_in.map(Reference::repository).filter(|mirror| *mirror != source.repository());
+            // A pin gives the mirror's name to the next pod, even if no pod has that name yet.
+            let copy = stand_in.or_else(|| Some(&subject.entry_in_pin(slot)?.mirrored));
+            let elsewhere = copy.map(Reference::repository).filter(|mirror| *mirror != source.repository());
             let build = stand_in.and_then(Reference::digest).or(slot.runs());
             let (_, builds) =
                 containers.entry((source.clone(), &slot.key)).or_insert((slot, BTreeMap::new()));

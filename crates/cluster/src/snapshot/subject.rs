@@ -184,7 +184,12 @@ impl<'a> Subject<'a> {
     /// What the webhook gives pods for `slot`, from the root's `ImagePin`. A followed workload
     /// keeps its digest through a change of template, since only a cycle can be rolled back.
     pub(crate) fn pinned(&self, slot: &Slot) -> Option<&'a Entry> {
-        let pin = self.snapshot.pin_of(self.root).filter(|_| self.snapshot.scope.admission)?;
+        self.entry_in_pin(slot).filter(|_| self.snapshot.scope.admission)
+    }
+
+    /// As [`Self::pinned`], for a reader that does not know whether a webhook serves the pin.
+    pub(crate) fn entry_in_pin(&self, slot: &Slot) -> Option<&'a Entry> {
+        let pin = self.snapshot.pin_of(self.root)?;
         let images =
             if self.is_followed() { &pin.wanted.as_ref()?.images } else { pin.images_of(&self.revision()?)? };
         images.get(&slot.key).filter(|entry| entry.original == slot.text)
