@@ -158,3 +158,8 @@ run_page README.md console
 kubectl delete namespace shop --wait=false
 rm -r "${mirror_host:?}"
 run_page docs/tutorial.md 'sh console'
+
+# The scheduler's Lease outlives the uninstall, and must not stop an audit.
+command helm uninstall longshore --namespace longshore
+longshore crds | kubectl delete -f -
+longshore audit --to "$mirror_host/mirror" --namespace default

@@ -33,8 +33,10 @@ impl Situation {
     ) -> anyhow::Result<Self> {
         let cluster = selection.connect().await?;
         // A cluster that only ever saw `sync` has no records, and its workloads tell the story.
-        let mut records = match cluster.records().list().await {
-            Err(error) if error.kind == ErrorKind::NotFound => Vec::new(),
+        let listed = cluster.records().list().await;
+        let has_crds = !listed.as_ref().is_err_and(|error| error.kind == ErrorKind::NotFound);
+        let mut records = match listed {
+            Err(_) if !has_crds => Vec::new(),
             Err(error) if error.kind == ErrorKind::Forbidden => {
                 tracing::warn!("{error}");
                 Vec::new()
@@ -43,8 +45,9 @@ impl Situation {
         };
         let is_in_use = |record: &&MirroredImage| record.is_in_use();
         let to = to.or_else(|| records.iter().find(is_in_use).map(|record| record.spec.to.clone()));
-        let mut schedulers = Leader::all(&cluster, instance).await.into_iter();
-        let scheduler = schedulers.find(|found| to.is_none() || found.state.mirror == to);
+        // A Lease outlives an uninstall, but no scheduler can work without the CRDs.
+        let schedulers = if has_crds { Leader::all(&cluster, instance).await } else { Vec::new() };
+        let scheduler = schedulers.into_iter().find(|found| to.is_none() || found.state.mirror == to);
         let rewrite = rewrite.or(scheduler.as_ref().map(|found| found.state.rewrite));
         let follows = scheduler.as_ref().map_or(Some(Vec::new()), |found| found.state.follows.clone());
         let scope = Scope {
