@@ -118,6 +118,10 @@ fn the_drill_at_admission() {
     let apps = deploy_all(namespace, &world.push("app:1", &Image::runnable("a")));
     drill(world, namespace, &apps, &["skipped"], &[]);
 
+    let elsewhere = Namespace::create();
+    elsewhere.deploy("Pod", "bare", &format!("{}/app:1", world.from.host));
+    assert_has(&exposed(&audit(world, &elsewhere).json(1), "bare")["nextStep"], "scheduler's selection");
+
     // A pin protects nothing that the API server does not put to the webhook.
     kubectl(&format!("delete mutatingwebhookconfiguration {}", namespace.name), "").exits(0);
     eventually("no pin counts", || audit(world, namespace).json(1)["summary"]["safe"] == 0);

@@ -133,13 +133,16 @@ async fn is_webhook_bypassed(cache: &ClusterCache, policy: &Policy, found: &[Exp
     let pinned = cache.read(|snapshot| plan::container_counts(snapshot, policy)).pinned;
     let relying =
         found.iter().filter(|workload| workload.state == Safety::Safe && pinned.contains_key(&workload.id));
-    let mut is_bypassed = false;
+    let (mut is_bypassed, mut failure) = (false, None);
     for workload in relying.take(WEBHOOK_TRIALS) {
         match cache.cluster().reaches_webhook(&workload.id).await {
             Ok(true) => return false,
             Ok(false) => is_bypassed = true,
-            Err(error) => tracing::warn!("could not check that the API server reaches the webhook: {error}"),
+            Err(error) => failure = Some(error),
         }
+    }
+    if let Some(error) = failure.filter(|_| !is_bypassed) {
+        tracing::warn!("could not check that the API server reaches the webhook: {error}");
     }
     is_bypassed
 }

@@ -176,7 +176,7 @@ impl<'a> Audit<'a> {
                 Some((_, known)) => Problem { reason, next_step: known.next_step.clone(), ..*known },
                 None => Problem::new(
                     reason,
-                    "check that nodes can reach the mirror and log in: longshore doctor --prove-pull",
+                    "if the mirror was just repaired, delete the pod; otherwise check that nodes can reach it and log in: longshore doctor --prove-pull",
                 ),
             };
             problems.insert(0, (&slot.text, problem));
@@ -185,8 +185,9 @@ impl<'a> Audit<'a> {
         let risky = rollbacks
             .iter()
             .filter(|pull| self.problem(subject, pull, ask).is_some_and(|problem| !problem.is_rescued));
-        let risky: BTreeSet<_> =
-            risky.map(|pull| format!("a rollback to {} would not start", pull.text)).collect();
+        let risky: BTreeSet<_> = risky
+            .map(|pull| format!("a rollback to {} would not start in such an outage", pull.text))
+            .collect();
         let local = pulls.iter().filter(|pull| warns && matches!(pull.route, Route::NodeCache));
         let local = local.map(|pull| format!("{} is never pulled, so it must be on the node", pull.text));
         let first = problems.first().map(|(_, problem)| problem);

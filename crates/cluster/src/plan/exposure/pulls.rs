@@ -198,6 +198,10 @@ impl Audit<'_> {
             _ if self.protection.is_none() && pin.is_some_and(|pin| pin.wanted.is_some()) => {
                 upstream("no scheduler is running to serve its pin", Some("start the scheduler again"))
             }
+            _ if policy.admission && self.protection.is_some() && scheduler.is_none() => upstream(
+                "the scheduler does not select it",
+                Some("widen the scheduler's selection, such as the chart's mirror.namespaces"),
+            ),
             _ if is_injected => upstream(
                 "that container is injected",
                 Some("use --rewrite admission, or give the injector the mirror's name"),
