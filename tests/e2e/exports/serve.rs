@@ -35,6 +35,7 @@ fn pods_start_from_unmodified_manifests_with_every_registry_off() {
     namespace.serves("pinned", &["pinned"]);
     assert_has(server.stdout(), &format!("/{}/hosts.toml\n[host.\"http://{host}\"]", world.source.host));
     assert_has(server.stdout(), "Basic BASE64-OF-USERNAME:PASSWORD");
+    assert_has(server.stdout(), "the base64 of \"longshore:YOUR-PASSWORD\"");
     assert_eq!(server.stop(), Some(0));
 }
 

@@ -27,6 +27,9 @@ pub(super) struct Hosts {
     url: String,
     registries: BTreeSet<Host>,
     hosts_toml: String,
+    /// Set if clients must log in.
+    #[serde(skip)]
+    username: Option<String>,
 }
 
 impl Hosts {
@@ -44,7 +47,8 @@ impl Hosts {
                 format!(r#"    authorization = "Basic {PLACEHOLDER}""#),
             ]);
         }
-        Self { url, registries: names.hosts(), hosts_toml: lines.join("\n") + "\n" }
+        let username = has_login.then(|| options.username.clone());
+        Self { url, registries: names.hosts(), hosts_toml: lines.join("\n") + "\n", username }
     }
 
     pub(super) fn write(&self, folder: &Path, login: Option<&str>) -> anyhow::Result<()> {
@@ -79,6 +83,9 @@ fn replace(folder: &Path, text: &str) -> io::Result<()> {
 
 impl fmt::Display for Hosts {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if let Some(username) = &self.username {
+            writeln!(f, "# After Basic, put the base64 of {}.", json!(format!("{username}:YOUR-PASSWORD")))?;
+        }
         writeln!(f, "# On each node, save this as:")?;
         self.registries
             .iter()
