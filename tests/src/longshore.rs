@@ -134,8 +134,18 @@ impl Running {
 
     /// The most MiB that it has had resident, or `None` once it has ended.
     pub fn peak_memory(&self) -> Option<u64> {
+        self.mib_in_status("VmHWM:")
+    }
+
+    /// The MiB that are resident now, apart from its code. How much of a debug build's code
+    /// is resident depends on the page cache.
+    pub fn data_memory(&self) -> Option<u64> {
+        self.mib_in_status("RssAnon:")
+    }
+
+    fn mib_in_status(&self, field: &str) -> Option<u64> {
         let status = fs::read_to_string(format!("/proc/{}/status", self.process.0.id())).ok()?;
-        Some(status.split_once("VmHWM:")?.1.split_whitespace().next()?.parse::<u64>().ok()? / 1024)
+        Some(status.split_once(field)?.1.split_whitespace().next()?.parse::<u64>().ok()? / 1024)
     }
 }
 

@@ -181,14 +181,15 @@ fn a_layer_of_2_gib_is_exported_in_under_128_mib() {
     let name = world.source.push_zeros("huge:1", 2 << 30);
 
     let (running, mut peak) = (minio.longshore(&format!("export {name} --to s3://backups/huge")).spawn(), 0);
-    while let Some(so_far) = running.peak_memory() {
-        peak = so_far;
+    while let Some(now) = running.data_memory() {
+        peak = peak.max(now);
         std::thread::sleep(std::time::Duration::from_millis(50));
     }
 
     assert_has(running.stdout(), "1 saved, 0 failed; 2.0 GiB pulled");
-    assert!((1..128).contains(&peak), "{peak} MiB");
-    println!("a layer of 2 GiB took {peak} MiB");
+    // A release build's code is at most another 48 MiB.
+    assert!((1..80).contains(&peak), "{peak} MiB");
+    println!("a layer of 2 GiB took {peak} MiB of data");
 }
 
 #[test]
